@@ -1,0 +1,111 @@
+"""What the benchmarks share: their input, timing whole commands in turn, and the table."""
+
+import argparse
+import itertools
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import chdir, contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import kaldiio
+import numpy as np
+import soundfile
+
+ROOT = Path(__file__).absolute().parent.parent
+
+
+class Timing(NamedTuple):
+    wall: float  # Medians, in seconds.
+    cpu: float
+    spread: float  # Of the wall time: (longest - shortest) / median.
+    megabytes: float  # Of the largest process.
+
+
+@contextmanager
+def workspace(description: str, hours: float) -> Iterator[argparse.Namespace]:
+    """Parse the command line, and work in an empty folder with subtools and Kaldi on PATH."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("audio", type=lambda path: Path(path).absolute(), help="a folder with 16 kHz WAV files")
+    parser.add_argument("--hours", type=float, default=hours, help="the files are repeated to make this much")
+    parser.add_argument("--repeats", type=int, default=5)
+    arguments = parser.parse_args()
+    kaldi = [str(Path(folder).absolute()) for folder in filter(None, [os.environ.get("KALDI_BIN")])]
+    os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"], *kaldi])
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        Path("steps").symlink_to(ROOT / "steps")
+        yield arguments
+
+
+def make_data(path: Path, audio: Path, hours: float) -> None:
+    """A data directory of at least one file, in which each folder of audio is a speaker."""
+    files = sorted(file for file in audio.rglob("*") if file.suffix.lower() == ".wav")
+    speakers: dict[str, dict[str, Path]] = {}
+    seconds = 0.0
+    for number, file in enumerate(itertools.cycle(files)):
+        speaker = f"{number // len(files):03d}-{file.parent.name}"
+        speakers.setdefault(speaker, {})[f"{speaker}-{number:07d}"] = file
+        if (seconds := seconds + soundfile.info(file).duration) >= hours * 3600:
+            break
+    rows = sorted((utt, speaker, file) for speaker, utts in speakers.items() for utt, file in utts.items())
+    path.mkdir(parents=True)
+    (path / "wav.scp").write_text("".join(f"{utt} {file}\n" for utt, _, file in rows))
+    (path / "utt2spk").write_text("".join(f"{utt} {speaker}\n" for utt, speaker, _ in rows))
+    (path / "spk2utt").write_text("".join(f"{name} {' '.join(utts)}\n" for name, utts in sorted(speakers.items())))
+
+
+def shell(line: str) -> tuple[float, float, float]:
+    """Run a line of bash; returns its wall seconds, CPU seconds and peak megabytes."""
+    with tempfile.TemporaryFile() as log, tempfile.NamedTemporaryFile("r") as peak:
+        started = time.perf_counter()
+        # GNU time, because a child of this process would count our memory as its own.
+        command = ["time", "--format=%M", f"--output={peak.name}", "bash", "-e", "-o", "pipefail", "-c", line]
+        _, status, usage = os.wait4(subprocess.Popen(command, stdout=log, stderr=log).pid, 0)
+        wall = time.perf_counter() - started
+        if status:
+            log.seek(0)
+            sys.exit(f"failed: {line}\n{log.read().decode()[-2000:]}")
+        return wall, usage.ru_utime + usage.ru_stime, int(peak.read()) / 1024
+
+
+def race(lines: dict[str, str], repeats: int, reset: dict[str, str] | None = None) -> dict[str, Timing]:
+    """Time the commands in turn, after a round that warms the caches. `reset[name]` runs, untimed, before each."""
+    runs: dict[str, list[tuple[float, float, float]]] = {name: [] for name in lines}
+    for _ in range(repeats + 1):
+        for name, line in lines.items():
+            shell((reset or {}).get(name, "true"))
+            runs[name].append(shell(line))
+    timings = {}
+    for name, measured in runs.items():
+        walls, cpus, peaks = zip(*measured[1:])
+        wall = statistics.median(walls)
+        timings[name] = Timing(wall, statistics.median(cpus), (max(walls) - min(walls)) / wall, max(peaks))
+    return timings
+
+
+def difference(ours: str, theirs: str) -> float:
+    """The largest relative RMS difference of an utterance, between two rspecifiers in the same order."""
+    with kaldiio.ReadHelper(ours) as left, kaldiio.ReadHelper(theirs) as right:
+        pairs = zip(left, right, strict=True)
+        return max(float(np.linalg.norm(a - b) / max(np.linalg.norm(b), 1e-20)) for (_, a), (_, b) in pairs)
+
+
+def print_header() -> None:
+    print(
+        "| Work | Peer | Its wall, CPU s | Our wall, CPU s | Ratio: wall, CPU | Spread | MB: its, ours | Difference |"
+    )
+    print("| --- " * 8 + "|")
+
+
+def print_row(work: str, peer: str, theirs: Timing, ours: Timing, agreement: str) -> None:
+    print(
+        f"| {work} | {peer} | {theirs.wall:.2f}, {theirs.cpu:.2f} | {ours.wall:.2f}, {ours.cpu:.2f} "
+        f"| {theirs.wall / ours.wall:.2f}, {theirs.cpu / ours.cpu:.2f} | {max(theirs.spread, ours.spread):.0%} "
+        f"| {theirs.megabytes:.0f}, {ours.megabytes:.0f} | {agreement} |",
+        flush=True,
+    )

@@ -1,0 +1,27 @@
+# A small x-vector network that trains on a CPU in minutes. docs/configuration.md lists every key.
+task: speaker
+
+frontend:
+  features: {type: fbank, conf: conf/fbank.conf}
+  cmvn: {type: sliding, cmn_window: 300, center: true}
+  vad: {conf: conf/vad.conf}
+
+examples:
+  chunk_frames: 120
+  speeds: [0.8, 0.9, 1.0, 1.1, 1.2]
+
+network:
+  layers:
+    - {dim: 256, kernel: 5, stride: 2}
+    - {dim: 256, kernel: 3, residual: true}
+    - {dim: 256, kernel: 3, dilation: 2, residual: true}
+    - {dim: 256, kernel: 3, dilation: 3, residual: true}
+    - {dim: 768}
+  embedding_dim: 192
+  batch_norm_embedding: true
+
+head: {type: aam, margin: 0.2, margin_warmup: 0.3}
+
+training: {epochs: 4, batch_size: 64}
+# With 125 speakers the limit is data, and strong weight decay helps most.
+optimizer: {learning_rate: 0.003, weight_decay: 1.5}

@@ -1,0 +1,3 @@
+from subtools.cli import main
+
+main()

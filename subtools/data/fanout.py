@@ -1,0 +1,149 @@
+"""The one fan-out behind `--nj` and `--cmd`.
+
+Its output is a folder named after everything that went in, which never changes once it is there. So work that is
+up to date is skipped, and nothing is replaced under a running reader. Job N leaves its archives and `N.json`, a
+result for each utterance; `record.json` says how the folder was made.
+"""
+
+import importlib
+import json
+import logging
+import sys
+from collections import Counter
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, get_type_hints
+
+from pydantic import BaseModel
+
+from subtools.data.directory import DataDir, Keyed
+from subtools.data.tables import Table, write_table
+from subtools.data.utterances import file_stamps
+from subtools.errors import UserError, describe, examples
+from subtools.files import check_format, digest, locked, read_json, remove_partials, staged, write_json
+from subtools.jobs.dispatch import Jobs
+
+FORMAT = 1
+MOST_SKIPPED = 0.05
+
+logger = logging.getLogger(__name__)
+
+Result = dict[str, Any]  # {"skipped": why} for an utterance that gave nothing; "notes" lists things worth counting.
+Work = Callable[[DataDir, Path, Any], dict[str, Result]]
+
+
+@dataclass(frozen=True)
+class Output:
+    folder: Path
+    results: dict[str, Result]  # Without the skipped utterances.
+
+    def column(self, name: str) -> dict[str, Any]:
+        return {utt: result[name] for utt, result in self.results.items()}
+
+    def script(self, name: str) -> Table:
+        """A column of archive locations, as a script file."""
+        return {utt: f"{self.folder}/{result[name]}" for utt, result in self.results.items()}
+
+
+def fan_out(
+    work: Work,
+    data: DataDir,
+    settings: BaseModel,
+    stem: Path,
+    log: Path,
+    jobs: Jobs,
+    keep: Keyed = "recording",
+    shortcuts: Collection[str] = (),
+    warm_up: Callable[[], object] | None = None,
+) -> Output:
+    """Call `work(part of data, folder/N, settings)` in each job, for a folder `STEM.<digest>`, unless it exists.
+
+    `keep` says what stays in one job. `shortcuts` names tables that save time but do not decide the result.
+    `warm_up` loads what all jobs need, so that those on this machine share one start-up.
+    """
+    record = {"format": FORMAT, "work": f"{work.__module__}:{work.__name__}", **settings.model_dump(mode="json")}
+    inputs = data.only(*data.tables.keys() - shortcuts)
+    folder = stem.absolute().with_name(f"{stem.name}.{digest(record, inputs.tables, file_stamps(inputs))}")
+    with locked(folder.with_name(f".{folder.name}.lock")):
+        if folder.exists():
+            logger.info(f"{data.path}: {stem.name} is up to date")
+            return _collect(folder, folder, data)
+        remove_partials(folder.parent, folder.name)
+        if warm_up and jobs.here:
+            warm_up()
+        with staged(folder) as partial:
+            write_json(partial / "record.json", record)
+            _run(partial, data.split(jobs.nj, keep), log, jobs.cmd)
+            return _collect(partial, folder, data, skip_list=log.with_name(f"{log.name}.skipped"))
+
+
+def _run(folder: Path, parts: list[DataDir], log: Path, cmd: str) -> None:
+    inputs = [folder / f"{job}.input" for job in range(1, len(parts) + 1)]
+    for file, part in zip(inputs, parts):
+        file.write_text(json.dumps([str(part.path), part.tables]))
+    try:
+        Jobs(len(parts), cmd).run(log, ["job", str(folder)], lambda job: run_job(folder, job))
+    except UserError:
+        for file in sorted(folder.glob("*.error")):
+            raise UserError(f"{read_json(file)} (log: {log}.{file.stem}.log)") from None
+        raise
+    for file in inputs:
+        file.unlink()
+
+
+def run_job(folder: Path, job: int) -> int:
+    """What a job does, here or on a cluster. Returns its exit status."""
+    record = read_json(folder / "record.json")
+    module, _, name = record.pop("work").partition(":")
+    work = getattr(importlib.import_module(module), name)
+    del record["format"]
+    path, tables = read_json(folder / f"{job}.input")
+    try:
+        settings = get_type_hints(work)["settings"].model_validate(record)
+        results = work(DataDir(Path(path), tables), folder / str(job), settings)
+        (folder / f"{job}.json").write_text(json.dumps(results))
+    except (UserError, OSError) as error:
+        print(describe(error), file=sys.stderr)
+        write_json(folder / f"{job}.error", describe(error))
+        return 1
+    print(f"Done {len(results)} utterances")
+    return 0
+
+
+def _collect(source: Path, folder: Path, data: DataDir, skip_list: Path | None = None) -> Output:
+    results: dict[str, Result] = {}
+    for file in source.glob("[0-9]*.json"):
+        results |= read_json(file)
+    if missing := [utt for utt in data.utterances if utt not in results]:
+        raise UserError(f"{folder}: the jobs returned nothing for {examples(missing)}")
+    skipped = {utt: result["skipped"] for utt, result in results.items() if "skipped" in result}
+    if skip_list:
+        notes = Counter(note for result in results.values() for note in result.get("notes", ()))
+        if notes:
+            logger.info(
+                f"{data.path}: of {len(results)} utterances, " + "; ".join(f"{n} {note}" for note, n in notes.items())
+            )
+        skip_list.unlink(missing_ok=True)
+        if skipped:
+            write_table(skip_list, skipped)
+            message = f"{data.path}: skipped {len(skipped)} of {len(results)} utterances, listed in {skip_list}"
+            if len(skipped) > MOST_SKIPPED * len(results):
+                raise UserError(f"{message}; that is over {MOST_SKIPPED:.0%} ({next(iter(skipped.values()))})")
+            logger.warning(message)
+    return Output(folder, {utt: results[utt] for utt in data.utterances if utt not in skipped})
+
+
+def record_beside(archive: str) -> dict[str, Any] | None:
+    """How an archive was made, or None if it is not from a fan-out."""
+    return _record(archive.rpartition("/")[0])
+
+
+@lru_cache(maxsize=256)
+def _record(folder: str) -> dict[str, Any] | None:
+    if not (file := Path(folder, "record.json")).exists():
+        return None
+    record = read_json(file)
+    check_format(file, record.get("format"), FORMAT)
+    return record

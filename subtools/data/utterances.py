@@ -1,0 +1,154 @@
+"""The audio of a data directory's utterances: cut by `segments`, one channel, at the wanted rate."""
+
+import os
+import re
+import stat
+import zlib
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from subtools.data.audio import Recording, is_command, split_offset
+from subtools.data.directory import DataDir, Segment
+from subtools.data.tables import group
+from subtools.errors import UserError, located
+
+MAX_OVERSHOOT = 0.5  # Seconds that a segment may run past its recording, as in Kaldi.
+MAX_HOURS = 24
+
+
+@dataclass(frozen=True)
+class Audio:
+    """Samples `start` to `stop` of an open recording."""
+
+    recording: Recording
+    start: int
+    stop: int
+    channel: int | None
+
+    @property
+    def seconds(self) -> float:
+        return (self.stop - self.start) / self.recording.rate
+
+    def check(self) -> None:
+        """Read what could be damaged: everything, except in plain 16-bit WAV, whose header has told all."""
+        if not self.recording.is_plain:
+            for _ in self.recording.read(self.start, self.stop, 0):
+                pass
+
+    def blocks(self, rate: float, channel: int = 0, speed: float = 1.0) -> Iterator[np.ndarray]:
+        """float32 samples in the 16-bit range. A segment's own channel overrides `channel`."""
+        channel = channel if self.channel is None else self.channel
+        if channel >= self.recording.channels:
+            raise UserError(f"{self.recording.entry}: no channel {channel}; it has {self.recording.channels}, from 0")
+        blocks = self.recording.read(self.start, self.stop, channel)
+        if self.recording.rate * speed == rate:
+            yield from blocks
+            return
+
+        import soxr
+
+        resampler = soxr.ResampleStream(self.recording.rate * speed, rate, 1)
+        for block in blocks:
+            yield resampler.resample_chunk(block)
+        yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
+
+
+class AudioReader:
+    """Finds utterances' audio. It keeps the last recording open, so go through them `in_recording_order`."""
+
+    def __init__(self, data: DataDir) -> None:
+        self.data = data
+        self._open: Recording | None = None
+
+    def __getitem__(self, utt: str) -> Audio:
+        segment, scp = self.data.segment(utt), self.data.path / "wav.scp"
+        entry = self.data["wav.scp"].get(segment.recording)
+        if entry is None:
+            raise UserError(f"{scp}: no recording {segment.recording}, which utterance {utt} needs")
+        if self._open is None or self._open.entry != entry:
+            self.close()
+            with located(f"{scp}: {segment.recording}"):
+                self._open = Recording(entry)
+        audio = self._cut(utt, segment, self._open)
+        if audio.seconds > MAX_HOURS * 3600:
+            raise UserError(f"{scp}: utterance {utt} is over the limit of {MAX_HOURS} hours; cut it with `segments`")
+        return audio
+
+    def _cut(self, utt: str, segment: Segment, recording: Recording) -> Audio:
+        duration = recording.length / recording.rate
+        if segment.end > duration + MAX_OVERSHOOT or segment.start > duration:
+            edge = f"ends at {segment.end:g}" if segment.end > 0 else f"starts at {segment.start:g}"
+            raise UserError(
+                f"{self.data.path / 'segments'}: utterance {utt} {edge} s, "
+                f"but recording {segment.recording} lasts {duration:.2f} s"
+            )
+        start, stop = (int(time * recording.rate + 0.5) for time in (segment.start, segment.end))
+        stop = recording.length if segment.end < 0 else min(stop, recording.length)
+        return Audio(recording, start, stop, segment.channel)
+
+    def close(self) -> None:
+        if self._open:
+            self._open.close()
+            self._open = None
+
+
+def in_recording_order(data: DataDir) -> list[str]:
+    by_recording = group({utt: data.recording(utt) for utt in data.utterances})
+    return [utt for utts in by_recording.values() for utt in utts]
+
+
+def read_audio(data: DataDir) -> Iterator[tuple[str, Audio]]:
+    """Every utterance, opening each recording once. An `Audio` can be read until the next is asked for."""
+    with closing(AudioReader(data)) as reader:
+        for utt in in_recording_order(data):
+            yield utt, reader[utt]
+
+
+def named_files(entry: str) -> list[str]:
+    """The paths in a script file's entry. Of a command, those are all the words, quoted or not."""
+    if is_command(entry):
+        return ["".join(match) for match in re.findall(r"""'([^']*)'|"([^"]*)"|([^\s'"|<>;()=]+)""", entry)]
+    return [split_offset(re.sub(r"\[[\d:,]*\]$", "", entry))[0]]
+
+
+def fingerprint(data: DataDir, utt: str) -> str | None:
+    """Tells an utterance's audio from other audio without decoding it, or None if the audio is out of reach.
+
+    It is taken from the size and the middle of the file, so it survives a move or a copy.
+    """
+    segment = data.segment(utt)
+    entry = data.tables.get("wav.scp", {}).get(segment.recording)
+    if entry is None:
+        return None
+    parts: list[object] = [segment[1:], split_offset(entry)[1]]
+    for name in named_files(entry):
+        try:
+            parts.append(_sample(name))
+        except OSError:
+            if not is_command(entry):
+                return None
+            parts.append(name)
+    return f"{zlib.crc32(repr(parts).encode()):08x}"
+
+
+def _sample(path: str) -> tuple[int, int]:
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        size = os.fstat(descriptor).st_size
+        return size, zlib.crc32(os.pread(descriptor, min(size, 4096), size // 2))
+    finally:
+        os.close(descriptor)
+
+
+def file_stamps(data: DataDir) -> dict[str, tuple[int, int]]:
+    """The size and time of each file that the script files name."""
+    stamps = {}
+    scripts = (table for name, table in data.tables.items() if name.endswith(".scp"))
+    for name in {name for table in scripts for entry in table.values() for name in named_files(entry)}:
+        with suppress(OSError):
+            if stat.S_ISREG((status := os.stat(name)).st_mode):  # noqa: PTH116
+                stamps[name] = (status.st_size, status.st_mtime_ns)
+    return stamps

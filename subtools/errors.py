@@ -1,0 +1,28 @@
+"""Faults in what the user gave us, which are reported in a line and not as a traceback."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class UserError(Exception):
+    """The message says where, what, and if it can, what to do."""
+
+
+def describe(error: UserError | OSError) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return str(error)
+
+
+@contextmanager
+def located(where: object) -> Iterator[None]:
+    """Put `where` in front of the message of any error raised inside."""
+    try:
+        yield
+    except (UserError, OSError) as error:
+        raise UserError(f"{where}: {describe(error)}") from None
+
+
+def examples(ids: list[str]) -> str:
+    """Enough of a list of ids to go and look."""
+    return ", ".join(ids[:3]) + (f" and {len(ids) - 3} more" if len(ids) > 3 else "")

@@ -1,0 +1,1 @@
+"""fbank, MFCC, CMVN and VAD, with the values that Kaldi gives."""

@@ -1,0 +1,86 @@
+"""Cepstral mean and variance normalisation, from stored statistics or over a sliding window."""
+
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+
+from subtools.errors import UserError
+from subtools.options import Options
+
+BLOCK = 8192  # Frames taken to double precision at a time.
+
+
+class CmvnOptions(Options):
+    """Those of Kaldi's apply-cmvn."""
+
+    norm_means: bool = True
+    norm_vars: bool = False
+
+
+class SlidingCmvn(Options):
+    """Those of Kaldi's apply-cmvn-sliding. Sizes are in frames."""
+
+    type: Literal["sliding"] = "sliding"
+    cmn_window: int = Field(600, gt=0)
+    min_cmn_window: int = Field(100, gt=0)
+    center: bool = False
+    norm_vars: bool = False
+
+    def __call__(self, features: np.ndarray) -> np.ndarray:
+        starts, stops = self._windows(len(features))
+        result = np.empty(features.shape, np.float32)
+        for first in range(0, len(features), BLOCK):
+            block = slice(first, first + BLOCK)
+            start, stop = starts[block], stops[block]
+            context = features[start[0] : stop[-1]].astype(float)
+            mean = _window_means(context, start - start[0], stop - start[0])
+            centred = features[block] - mean
+            if self.norm_vars:
+                variance = _window_means(context**2, start - start[0], stop - start[0]) - mean**2
+                centred *= (stop - start > 1)[:, None] / np.sqrt(variance.clip(1e-10))
+            result[block] = centred
+        return result
+
+    def _windows(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each frame's window, moved inwards where it would cross an end of the utterance."""
+        times = np.arange(count)
+        starts = (times - (self.cmn_window // 2 if self.center else self.cmn_window)).clip(0)
+        stops = starts + self.cmn_window if self.center else (times + 1).clip(self.min_cmn_window)
+        return (starts - (stops - count).clip(0)).clip(0), stops.clip(max=count)
+
+
+def _window_means(values: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
+    sums = np.zeros((len(values) + 1, values.shape[1]))
+    np.cumsum(values, axis=0, out=sums[1:])
+    return (sums[stops] - sums[starts]) / (stops - starts)[:, None]
+
+
+def statistics(features: np.ndarray) -> np.ndarray:
+    """Kaldi's (2, dim + 1) matrix: the sums and then the count, above the sums of squares. They add up."""
+    stats = np.zeros((2, features.shape[1] + 1))
+    for first in range(0, len(features), BLOCK):
+        block = features[first : first + BLOCK].astype(float)
+        stats[0, :-1] += np.einsum("td->d", block)
+        stats[1, :-1] += np.einsum("td,td->d", block, block)
+    stats[0, -1] = len(features)
+    return stats
+
+
+def check_statistics(stats: np.ndarray, dim: int) -> None:
+    if stats.shape != (2, dim + 1):
+        raise UserError(f"features of dimension {dim} need CMVN statistics of shape (2, {dim + 1}), not {stats.shape}")
+    if stats[0, -1] < 1:
+        raise UserError(f"the CMVN statistics count only {stats[0, -1]:g} frames")
+
+
+def normalise(features: np.ndarray, stats: np.ndarray, options: CmvnOptions) -> np.ndarray:
+    check_statistics(stats, features.shape[1])
+    if options.norm_vars and not options.norm_means:
+        raise UserError("--norm-vars needs --norm-means")
+    mean, square = stats[:, :-1] / stats[0, -1]
+    if options.norm_means:
+        features = features - mean.astype(np.float32)
+    if options.norm_vars:
+        features *= ((square - mean**2).clip(1e-20) ** -0.5).astype(np.float32)
+    return features

@@ -1,0 +1,90 @@
+"""The step that adds cmvn.scp, each speaker's statistics, to a data directory."""
+
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from subtools.data.archives import ArchiveWriter, as_features, load
+from subtools.data.directory import DataDir
+from subtools.data.fanout import Result, fan_out
+from subtools.data.tables import group, write_table
+from subtools.errors import UserError, located
+from subtools.features import cmvn
+from subtools.features.steps import places
+from subtools.jobs.dispatch import Jobs
+from subtools.options import Options
+
+QUIETER_SIDE_WEIGHT = 0.01
+
+logger = logging.getLogger(__name__)
+
+
+class StatsSettings(Options):
+    fake: bool = False  # Statistics that normalise nothing,
+    fake_dims: tuple[int, ...] = ()  # or nothing in these dimensions.
+    two_channel: bool = False  # Count a frame only on the louder side of a telephone call.
+
+
+def make_cmvn_stats(
+    path: Path, settings: StatsSettings, jobs: Jobs, log_dir: Path | None = None, archive_dir: Path | None = None
+) -> None:
+    data = DataDir.read(path, ["feats.scp", "utt2spk", "reco2file_and_channel"])
+    data.require("feats.scp")
+    if settings.two_channel:
+        jobs = Jobs(1, jobs.cmd)  # The sides of a call are different speakers, and are needed together.
+    output = fan_out(_stats_job, data, settings, *places("cmvn", path, log_dir, archive_dir), jobs, keep="speaker")
+    scp = {data.utt2spk[utt]: location for utt, location in output.script("stats").items()}
+    write_table(path / "cmvn.scp", scp)
+    logger.info(f"{path}: CMVN statistics for {len(scp)} speakers")
+
+
+def _stats_job(data: DataDir, out: Path, settings: StatsSettings) -> dict[str, Result]:
+    totals: dict[str, np.ndarray] = {}
+    for utt, stats in _by_side(data) if settings.two_channel else _by_utterance(data):
+        total = totals.setdefault(data.utt2spk[utt], np.zeros_like(stats))
+        if stats.shape != next(iter(totals.values())).shape:
+            raise UserError(f"{data.path / 'feats.scp'}: {utt} has another dimension than the utterances before it")
+        total += stats
+    results: dict[str, Result] = {}
+    with ArchiveWriter(out) as archive:
+        for speaker, utts in data.spk2utt.items():
+            results |= dict.fromkeys(utts, {"stats": archive.write(speaker, _faked(totals[speaker], settings))})  # noqa: RUF024
+    return results
+
+
+def _features(data: DataDir, utt: str) -> np.ndarray:
+    with located(f"{data.path / 'feats.scp'}: {utt}"):
+        return as_features(load(data["feats.scp"][utt]))
+
+
+def _by_utterance(data: DataDir) -> Iterator[tuple[str, np.ndarray]]:
+    return ((utt, cmvn.statistics(_features(data, utt))) for utt in data.utterances)
+
+
+def _by_side(data: DataDir) -> Iterator[tuple[str, np.ndarray]]:
+    calls = data["reco2file_and_channel"]
+    if missing := [utt for utt in data.utterances if not calls.get(utt)]:
+        raise UserError(
+            f"{data.path / 'reco2file_and_channel'}: no line for {missing[0]}; --two-channel takes whole sides"
+        )
+    for utts in group({utt: calls[utt].split()[0] for utt in data.utterances}).values():
+        sides = [_features(data, utt) for utt in utts]
+        if len(sides) != 2 or sides[0].shape != sides[1].shape:
+            yield from zip(utts, map(cmvn.statistics, sides))
+            continue
+        first_is_louder = sides[0][:, 0] > sides[1][:, 0]
+        for utt, side, louder in zip(utts, sides, (first_is_louder, ~first_is_louder)):
+            yield utt, cmvn.statistics(side[louder]) + QUIETER_SIDE_WEIGHT * cmvn.statistics(side[~louder])
+
+
+def _faked(stats: np.ndarray, settings: StatsSettings) -> np.ndarray:
+    dim = stats.shape[1] - 1
+    if any(not 0 <= index < dim for index in settings.fake_dims):
+        raise UserError(f"--fake-dims must lie between 0 and {dim - 1}")
+    if settings.fake:
+        stats[0, -1] = 1
+    faked = list(range(dim) if settings.fake else settings.fake_dims)
+    stats[0, faked], stats[1, faked] = 0, stats[0, -1]
+    return stats

@@ -1,0 +1,28 @@
+"""The features of a data directory's utterances, computed from their audio."""
+
+from functools import lru_cache
+
+from subtools.data.directory import DataDir
+from subtools.data.utterances import Audio
+from subtools.features.extractor import Extractor, Frames
+from subtools.features.options import FeatureOptions
+
+extractor_for = lru_cache(maxsize=64)(Extractor)
+
+
+def compute(data: DataDir, utt: str, audio: Audio, options: FeatureOptions, speed: float = 1.0) -> Frames:
+    if "spk2warp" in data:
+        options = options.model_copy(update={"vtln_warp": data.number("spk2warp", data.utt2spk[utt])})
+    elif "utt2warp" in data:
+        options = options.model_copy(update={"vtln_warp": data.number("utt2warp", utt)})
+    return extractor_for(options)(audio.blocks(options.sample_frequency, max(options.channel, 0), speed))
+
+
+def conversions(audio: Audio, options: FeatureOptions) -> list[str]:
+    """What was done to the audio unasked, for the log."""
+    notes = []
+    if audio.recording.rate != options.sample_frequency:
+        notes.append(f"resampled from {audio.recording.rate} Hz")
+    if audio.recording.channels > 1 and audio.channel is None and options.channel < 0:
+        notes.append("taken from the first of several channels")
+    return notes

@@ -1,0 +1,143 @@
+"""The steps that add feats.scp and vad.scp to a data directory."""
+
+import logging
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+
+from subtools.data.archives import ArchiveWriter, Location, as_features
+from subtools.data.directory import AUDIO_TABLES, DataDir
+from subtools.data.edit import retire
+from subtools.data.fanout import Result, fan_out
+from subtools.data.tables import format_table, write_table
+from subtools.data.utterances import AudioReader, fingerprint, in_recording_order, read_audio
+from subtools.errors import UserError, located
+from subtools.features.options import FbankOptions, FeatureOptions, MfccOptions
+from subtools.features.stored import FeatureSettings, origin
+from subtools.features.vad import EnergyVad
+from subtools.files import write_text
+from subtools.jobs.dispatch import Jobs
+from subtools.options import Options
+
+logger = logging.getLogger(__name__)
+
+
+def places(kind: str, path: Path, log_dir: Path | None, archive_dir: Path | None) -> tuple[Path, Path]:
+    """The stems of a step's archives and logs, with Kaldi's default folders."""
+    name = f"{kind}_{path.resolve().name}"
+    return (archive_dir or path / "data") / name, (log_dir or path / "log") / f"make_{name}"
+
+
+def make_features(
+    path: Path,
+    settings: FeatureSettings,
+    jobs: Jobs,
+    log_dir: Path | None = None,
+    archive_dir: Path | None = None,
+    write_utt2num_frames: bool = True,
+    write_utt2dur: bool = True,
+) -> None:
+    data, options = DataDir.read(path, AUDIO_TABLES), settings.features
+    data.require("wav.scp")
+    stem, log = places(options.type, path, log_dir, archive_dir)
+    output = fan_out(_features_job, data, settings, stem, log, jobs, warm_up=lambda: warm_up(options))
+    scp = output.script("feats")
+    if not (path / "feats.scp").exists() or (path / "feats.scp").read_bytes() != format_table(scp.items()).encode():
+        retire(path, ["vad.scp", "cmvn.scp", "utt2num_frames", "feats.scp"])
+    if write_utt2num_frames:
+        write_table(path / "utt2num_frames", output.column("frames"))
+    if write_utt2dur:
+        write_table(path / "utt2dur", output.column("seconds"))
+    write_text(path / "frame_shift", f"{options.frame_shift / 1000:g}\n")
+    write_table(path / "feats.scp", scp)
+    hours = sum(output.column("seconds").values()) / 3600
+    logger.info(f"{path}: {options.dim}-dimensional {options.type} for {len(scp)} utterances, {hours:.2f} hours")
+
+
+def warm_up(options: FeatureOptions) -> None:
+    """Load the compiled loops, and so also find out whether the options can work."""
+    from subtools.data.compression import compress
+    from subtools.features.from_audio import extractor_for
+
+    compress(extractor_for(options)([np.zeros(options.length + 9 * options.shift, np.float32)]).features)
+
+
+def _features_job(data: DataDir, out: Path, settings: FeatureSettings) -> dict[str, Result]:
+    from subtools.features import from_audio
+
+    results: dict[str, Result] = {}
+    options = settings.features
+    with ArchiveWriter(out, settings.compress) as feats, ArchiveWriter(out.with_suffix(".energy")) as energies:
+        for utt, audio in read_audio(data):
+            with located(f"{data.path}: utterance {utt}"):
+                frames = from_audio.compute(data, utt, audio, options)
+            if not len(frames.features) or audio.seconds < options.min_duration:
+                limit = "min-duration" if len(frames.features) else "one frame"
+                results[utt] = {"skipped": f"{audio.seconds:g} s is shorter than {limit}"}
+                continue
+            results[utt] = {
+                "feats": feats.write(utt, frames.features),
+                "energy": energies.write(utt, frames.log_energy),
+                "frames": len(frames.features),
+                "seconds": round(audio.seconds, 6),
+                "audio": fingerprint(data, utt),
+                "notes": from_audio.conversions(audio, options),
+            }
+    return results
+
+
+class VadSettings(Options):
+    vad: EnergyVad
+    kaldi_features: FeatureOptions  # The framing to assume for features that have no record.
+
+
+def make_vad(
+    path: Path, vad: EnergyVad, jobs: Jobs, log_dir: Path | None = None, archive_dir: Path | None = None
+) -> None:
+    data = DataDir.read(path, [*AUDIO_TABLES, "feats.scp"])
+    data = data.subset([utt for utt in data.utterances if utt in data["feats.scp"]])
+    settings = VadSettings(vad=vad, kaldi_features=_options_left_by_kaldi(path))
+    output = fan_out(_vad_job, data, settings, *places("vad", path, log_dir, archive_dir), jobs)
+    write_table(path / "vad.scp", output.script("vad"))
+    voiced = sum(output.column("voiced").values()) / sum(output.column("frames").values())
+    logger.info(f"{path}: {voiced:.0%} of the frames are voiced")
+
+
+def _options_left_by_kaldi(path: Path) -> FeatureOptions:
+    """Kaldi's steps copy their option file into the data directory."""
+    if (conf := path / "conf/fbank.conf").exists() and not (path / "conf/mfcc.conf").exists():
+        return FbankOptions.from_conf(conf)
+    return MfccOptions.from_conf(conf if (conf := path / "conf/mfcc.conf").exists() else None)
+
+
+def _vad_job(data: DataDir, out: Path, settings: VadSettings) -> dict[str, Result]:
+    results = {}
+    with ArchiveWriter(out) as archive, closing(AudioReader(data)) as reader:
+        for utt in in_recording_order(data):
+            with located(f"{data.path / 'feats.scp'}: {utt}"):
+                voiced = settings.vad(_log_energy(reader, utt, settings.kaldi_features))
+            location = archive.write(utt, voiced.astype(np.float32))
+            count = int(np.count_nonzero(voiced))
+            notes = [] if count else ["without a voiced frame"]
+            results[utt] = {"vad": location, "frames": len(voiced), "voiced": count, "notes": notes}
+    return results
+
+
+def _log_energy(reader: AudioReader, utt: str, assumed: FeatureOptions) -> np.ndarray:
+    location = Location.parse(reader.data["feats.scp"][utt])
+    if made := origin(location):
+        return made.log_energy()
+    if "wav.scp" not in reader.data:
+        return as_features(location.load())[:, 0]  # All that is left is Kaldi's own rule.
+
+    from subtools.features import from_audio
+
+    energy = from_audio.compute(reader.data, utt, reader[utt], assumed).log_energy
+    stored = location.shape()[0]
+    if not len(energy) or abs(len(energy) - stored) > 2:
+        raise UserError(
+            f"{stored} frames are stored, but the audio gives {len(energy)}; "
+            f"make the features again, or copy their options to {reader.data.path}/conf/{assumed.type}.conf"
+        )
+    return energy[np.minimum(np.arange(stored), len(energy) - 1)]  # Appending pitch can shift the count by 2.

@@ -1,0 +1,103 @@
+"""Reading text, and writing results so that they appear whole or not at all."""
+
+import fcntl
+import glob
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from subtools.errors import UserError
+
+
+def decode(content: bytes, source: object) -> str:
+    """UTF-8 text with plain line ends. Byte-order marks go wherever they are, since `cat` leaves them inside."""
+    try:
+        text = content.decode()
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise UserError(f"{source}:{line}: not UTF-8; convert the file with iconv") from None
+    if "\0" in text:
+        raise UserError(f"{source}: not UTF-8 text (it holds zero bytes); convert the file with iconv")
+    return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_text(path: Path) -> str:
+    return decode(path.read_bytes(), path)
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise UserError(f"{path}:{error.lineno}: damaged JSON: {error.msg}") from None
+
+
+def check_format(source: object, found: object, newest: int) -> None:
+    """Refuse a stored object whose format version this release does not know."""
+    if not isinstance(found, int) or not 1 <= found <= newest:
+        raise UserError(f"{source}: format version {found}, but this subtools reads up to {newest}; upgrade subtools")
+
+
+def digest(*values: object) -> str:
+    """A short name for JSON-like values, the same in every process."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()[:12]
+
+
+@contextmanager
+def staged(path: Path) -> Iterator[Path]:
+    """Yield a temporary name for a file or folder, which becomes `path` if the block succeeds."""
+    if path.is_char_device() or path.is_fifo() or path.is_relative_to("/dev/fd") or path == Path("/dev/stdout"):
+        yield path
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}.partial")
+    try:
+        yield partial
+        partial.replace(path)
+    except OSError as error:
+        error.filename = error.filename or str(path)  # A full disk names no file.
+        raise
+    finally:
+        remove(partial)
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def remove_partials(folder: Path, prefix: str = "") -> None:
+    """Clear up after a `staged` that was killed. The caller holds the lock that guards these names."""
+    for partial in folder.glob(f".{glob.escape(prefix)}*.partial"):
+        remove(partial)
+
+
+def write_text(path: Path, text: str) -> None:
+    """Replace a file at once, or leave it untouched if it already says this."""
+    content = text.encode()
+    if not (path.is_file() and path.read_bytes() == content):
+        with staged(path) as partial:
+            partial.write_bytes(content)
+
+
+def write_json(path: Path, value: object) -> None:
+    write_text(path, json.dumps(value, indent=2) + "\n")
+
+
+@contextmanager
+def locked(path: Path, if_busy: str | None = None) -> Iterator[None]:
+    """Hold the lock file `path`, waiting for it unless `if_busy` gives an error message. It ends with the process."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | (fcntl.LOCK_NB if if_busy else 0))
+        except BlockingIOError:
+            raise UserError(if_busy) from None
+        yield

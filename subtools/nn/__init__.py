@@ -1,0 +1,1 @@
+"""Layers and networks, a file per architecture. Activations are (batch, time, dim)."""

@@ -1,0 +1,1 @@
+"""Speaker verification: examples, loss, embeddings, scores."""

@@ -1,0 +1,32 @@
+"""A speaker experiment's config."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from subtools.features.frontend import FrontEnd
+from subtools.nn.config import HeadConfig, XvectorConfig
+from subtools.options import Options
+from subtools.training.config import TrainerConfig
+
+
+class ExamplesConfig(Options):
+    chunk_frames: int = Field(200, gt=0, le=100_000)
+    # Audio at another speed sounds like someone else, and is trained on as a new speaker.
+    speeds: tuple[Annotated[float, Field(ge=0.5, le=2)], ...] = Field((1.0,), min_length=1)
+    valid_share: float = Field(0.02, ge=0, le=0.5)  # Of the utterances, held out for validation,
+    valid_limit: int = Field(2000, ge=0)  # but no more than this many.
+
+
+class SpeakerConfig(TrainerConfig):
+    task: Literal["speaker"]
+    frontend: FrontEnd = FrontEnd()
+    examples: ExamplesConfig = ExamplesConfig()
+    network: XvectorConfig = XvectorConfig()
+    head: HeadConfig = HeadConfig()
+
+    @model_validator(mode="after")
+    def _check_chunks(self) -> Self:
+        if self.examples.chunk_frames <= self.network.context:
+            raise ValueError(f"examples.chunk_frames must exceed the network's context, {self.network.context} frames")
+        return self

@@ -1,0 +1,116 @@
+"""Extracting embeddings, and reading them back for the model that made them."""
+
+import logging
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+from pydantic import Field
+
+from subtools.data.archives import ArchiveWriter, Location
+from subtools.data.directory import DataDir
+from subtools.data.fanout import Result, fan_out, record_beside
+from subtools.data.tables import read_table, write_table
+from subtools.errors import UserError, examples, located
+from subtools.features.frontend import TABLES, shortcuts
+from subtools.features.steps import warm_up
+from subtools.inference.devices import Precision
+from subtools.inference.engines import load_engine
+from subtools.inference.model import Model
+from subtools.jobs.dispatch import Jobs
+from subtools.jobs.local import available_cores
+from subtools.options import Options
+
+LONGEST_PIECE = 10_000  # Frames, as in Kaldi. Longer utterances are averaged over equal pieces.
+FRAMES_AT_ONCE = 100_000  # Gathered before the engine is called, so that a GPU can batch them by length.
+
+Key = TypeVar("Key")
+logger = logging.getLogger(__name__)
+
+
+class Embedder:
+    def __init__(self, model: Model, gpu: int | None = None, precision: Precision = "fp32", threads: int = 1) -> None:
+        self._engine = load_engine(model, gpu, precision, threads)
+        self._shortest = model.description.network.context + 1
+
+    def embed(self, inputs: Iterable[tuple[Key, np.ndarray]]) -> Iterator[tuple[Key, np.ndarray]]:
+        """From the front end's (time, dim) frames to an embedding, in the same order."""
+        waiting, frames_waiting = [], 0
+        for key, frames in inputs:
+            waiting.append((key, self._pieces(frames)))
+            frames_waiting += len(frames) + self._shortest
+            if frames_waiting >= FRAMES_AT_ONCE:
+                yield from self._run(waiting)
+                waiting, frames_waiting = [], 0
+        if waiting:
+            yield from self._run(waiting)
+
+    def _pieces(self, frames: np.ndarray) -> list[np.ndarray]:
+        if not len(frames):
+            frames = np.zeros((1, frames.shape[1]), np.float32)
+        if len(frames) < self._shortest:
+            frames = frames[np.arange(self._shortest) % len(frames)]  # Repeated, as in training.
+        count = math.ceil(len(frames) / max(LONGEST_PIECE, 2 * self._shortest))
+        return np.array_split(np.require(frames, np.float32, ["C", "W"]), count)
+
+    def _run(self, waiting: Sequence[tuple[Key, list[np.ndarray]]]) -> Iterator[tuple[Key, np.ndarray]]:
+        outputs = iter(self._engine([piece for _, pieces in waiting for piece in pieces]))
+        for key, pieces in waiting:
+            yield key, np.mean([next(outputs) for _ in pieces], axis=0)
+
+
+class EmbedSettings(Options):
+    model_id: str
+    model: Path
+    precision: Precision
+    gpu: int | None
+    threads: int = Field(gt=0)
+
+
+def embed(
+    model: Model, path: Path, out: Path, jobs: Jobs, gpu: int | None, precision: Precision, threads: int | None
+) -> None:
+    data = DataDir.read(path, TABLES)
+    threads = threads or (max(1, available_cores() // min(jobs.nj, len(data.utterances))) if jobs.here else 1)
+    settings = EmbedSettings(
+        model_id=model.description.id, model=model.path.absolute(), precision=precision, gpu=gpu, threads=threads
+    )
+    output = fan_out(
+        _embed_job, data, settings, out / "xvector", out / "log/embed", jobs,
+        shortcuts=shortcuts(data), warm_up=lambda: warm_up(model.description.frontend.features),
+    )  # fmt: skip
+    write_table(out / "xvector.scp", output.script("xvector"))
+    logger.info(f"{out / 'xvector.scp'}: {len(output.results)} embeddings")
+
+
+def _embed_job(data: DataDir, out: Path, settings: EmbedSettings) -> dict[str, Result]:
+    model = Model.read(settings.model)
+    if model.description.id != settings.model_id:
+        raise UserError(f"{model.path}: the model was replaced while this job waited")
+    embedder = Embedder(model, settings.gpu, settings.precision, settings.threads)
+    inputs = (((utt, notes), frames) for utt, _, frames, notes in model.description.frontend.inputs(data))
+    with ArchiveWriter(out) as archive:
+        return {
+            utt: {"xvector": archive.write(utt, embedding), "notes": notes}
+            for (utt, notes), embedding in embedder.embed(inputs)
+        }
+
+
+def read_embeddings(model: Model, folder: Path, ids: Sequence[str]) -> np.ndarray:
+    """(ids, dim) from `folder/xvector.scp`. Those of another tool, which carry no record, get a dimension check."""
+    scp = folder if folder.suffix == ".scp" else folder / "xvector.scp"
+    entries = read_table(scp)
+    if missing := [key for key in ids if key not in entries]:
+        raise UserError(f"{scp}: no embedding for {examples(missing)}")
+    embeddings = np.empty((len(ids), model.description.network.embedding_dim), np.float32)
+    for row, key in zip(embeddings, ids):
+        with located(f"{scp}: {key}"):
+            location = Location.parse(entries[key])
+            if (record := record_beside(location.path)) and record.get("model_id") != model.description.id:
+                raise UserError(f"the embedding is from another model than {model.path}; extract it again")
+            if (vector := location.load()).shape != row.shape:
+                raise UserError(f"shape {vector.shape}, but {model.path} makes embeddings of dimension {len(row)}")
+        row[:] = vector
+    return embeddings

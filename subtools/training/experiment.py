@@ -1,0 +1,97 @@
+"""The experiment folder: one run at a time, resumed if it is the same run, and never overwritten by another."""
+
+import itertools
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from subtools.data.tables import read_table, write_table
+from subtools.errors import UserError
+from subtools.files import locked, read_json, remove_partials, write_json, write_text
+from subtools.training.config import TrainerConfig
+
+# What training and the recipes' later stages write. Anything else in the folder is the user's, and stays.
+# run.json goes last: while it is here, an interrupted move is taken up again.
+RUN_FILES = (
+    *("checkpoints", "config.yaml", "log/rank*.log", "metrics.jsonl", "tensorboard"),
+    *("results.json", "scores_*", "xvectors_*", "model", "run.json"),
+)
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Experiment:
+    path: Path
+
+    @property
+    def model(self) -> Path:
+        return self.path / "model"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    @property
+    def is_finished(self) -> bool:
+        return self.model.exists()
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        with locked(self.path / ".lock", if_busy=f"{self.path}: another run is training here; choose another --exp"):
+            remove_partials(self.path)
+            remove_partials(self.checkpoints)
+            yield
+
+    def is_done(self, config: TrainerConfig, data: dict[str, Any]) -> bool:
+        """Whether this very run has finished here. `data` describes the training data."""
+        file = self.path / "run.json"
+        return self.is_finished and file.exists() and read_json(file) == _identity(config, data)
+
+    def claim(self, config: TrainerConfig, data: dict[str, Any], restart: bool) -> None:
+        """Make the folder this run's, to start or to resume."""
+        run, file = _identity(config, data), self.path / "run.json"
+        has_results = self.is_finished or any(self.checkpoints.glob("*.pt"))
+        if has_results and not file.exists() and not restart:
+            raise UserError(f"{self.path}: holds a model or checkpoints, but no run.json; --restart sets them aside")
+        changes = list(_differences(read_json(file), run)) if file.exists() else []
+        if has_results and (changes or restart):
+            shown = "".join(f"\n  {change}" for change in changes)
+            if not (self.is_finished or restart):
+                raise UserError(
+                    f"{self.path}: holds an unfinished run with other settings; "
+                    f"choose another --exp, or set that run aside with --restart{shown}"
+                )
+            logger.warning(f"{self.path}: the earlier run moves to {self._set_aside()}{shown}")
+        write_json(file, run)
+        write_text(self.path / "config.yaml", config.to_yaml())
+
+    def _set_aside(self) -> Path:
+        path = self.path.resolve()
+        numbered = (path.with_name(f"{path.name}.{number}") for number in itertools.count(1))
+        target = next(free for free in numbered if not free.exists())
+        for source in [source for pattern in RUN_FILES for source in path.glob(pattern)]:
+            moved = target / source.relative_to(path)
+            moved.parent.mkdir(parents=True, exist_ok=True)
+            source.rename(moved)
+        for scp in target.glob("xvectors_*/xvector.scp"):
+            entries = read_table(scp).items()
+            write_table(scp, {utt: scp.parent.joinpath(*Path(entry).parts[-2:]) for utt, entry in entries})
+        return target
+
+
+def _identity(config: TrainerConfig, data: dict[str, Any]) -> dict[str, Any]:
+    return config.model_dump(mode="json", exclude={"monitor"}) | {"data": data}
+
+
+def _differences(old: Any, new: Any, key: str = "") -> Iterator[str]:
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        old, new = dict(enumerate(old)), dict(enumerate(new))
+    if isinstance(old, dict) and isinstance(new, dict):
+        for name in old | new:
+            yield from _differences(old.get(name), new.get(name), f"{key}.{name}".lstrip("."))
+    elif old != new:
+        yield f"{key}: {old} -> {new}"

@@ -1,0 +1,7 @@
+# shellcheck shell=bash
+# Sourced. Puts utils/ on PATH, and the checkout's .venv too unless subtools is installed elsewhere.
+
+subtools_root=$(readlink -f "${BASH_SOURCE[0]}")
+subtools_root=${subtools_root%/*/*}
+command -v subtools >/dev/null || PATH=$subtools_root/.venv/bin:$PATH
+export PATH=$PATH:$subtools_root/utils

@@ -1,0 +1,65 @@
+# shellcheck shell=bash disable=SC1091,SC2034,SC2154
+# Sourced at the top of a recipe's run.sh: enters the recipe's folder, and gives it stages and the common options.
+
+set -euo pipefail
+called_from=$PWD
+CDPATH='' cd -- "$(dirname "$0")"
+script_path=$PWD/${0##*/}
+. ./cmd.sh
+. ./path.sh
+
+set=()
+cmd=
+gpu_id=
+omp_num_threads=
+restart=false
+
+# Usage: begin LAST_STAGE "$@", after parse_options.sh. Checks the options and sets what the stages use:
+# overrides (for whatever reads the config), device (for whatever runs a network), and train_flags.
+begin() {
+  local last=$1
+  (($# == 1)) || die "unexpected argument '$2'; see --help"
+  [[ $stage =~ ^[0-9]$ && $endstage =~ ^[0-9]$ && $stage -le $last && $endstage -le $last ]] ||
+    die "--stage and --endstage must lie between 0 and $last"
+  ((stage <= endstage)) || die "--stage $stage is above --endstage $endstage"
+  [[ $nj =~ ^[1-9][0-9]*$ ]] || die "--nj takes a number above 0, not '$nj'"
+
+  # Paths on the command line start from where it was typed. A config may also be one of the recipe's own.
+  [[ ! -e $(from_caller "$config") ]] || config=$(from_caller "$config")
+  [[ -f $config ]] || die "--config $config: no such file"
+  [[ -z $corpus ]] || corpus=$(from_caller "$corpus")
+  [[ -z $exp ]] || exp=$(from_caller "$exp")
+  local name=${config##*/}
+  exp=${exp:-exp/${name%.*}}
+
+  train_cmd=${cmd:-$train_cmd} cuda_cmd=${cmd:-$cuda_cmd} decode_cmd=${cmd:-$decode_cmd}
+  overrides=("${set[@]/#/--set=}")
+  device=(${gpu_id:+"--gpu-id=$gpu_id"} ${omp_num_threads:+"--omp-num-threads=$omp_num_threads"})
+  [[ -z $gpu_id ]] || decode_cmd=$cuda_cmd
+  train_flags=("${overrides[@]}" "${device[@]}" --cmd "$cuda_cmd")
+  ! $restart || train_flags+=(--restart)
+
+  command -v subtools >/dev/null || utils/install.sh
+  # So that python3, for the scripts in local/, is the one that has subtools.
+  PATH=$(dirname "$(readlink -f "$(command -v subtools)")"):$PATH
+  trap '(($? == 0)) || echo "${0##*/}: stage ${current_stage:-$stage} failed" >&2' EXIT
+}
+
+from_caller() {
+  if [[ $1 == /* || $called_from == "$PWD" ]]; then echo "$1"; else echo "$called_from/$1"; fi
+}
+
+# Usage: if stage NUMBER TITLE; then ...; fi
+stage() {
+  ((stage <= $1 && $1 <= endstage)) || return 1
+  current_stage=$1
+  echo "== Stage $1: $2" >&2
+}
+
+# Usage: needs STAGE FILE...   Stops unless the files, which that stage makes, are there.
+needs() {
+  local file
+  for file in "${@:2}"; do
+    [[ -e $file ]] || die "$file is missing; stage $1 makes it"
+  done
+}
