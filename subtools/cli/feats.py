@@ -1,6 +1,7 @@
 """`subtools feats`. Options of Kaldi's binaries are written as there: `--name=value`, or in a `--config` file."""
 
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -11,14 +12,17 @@ from subtools.cli.common import KALDI_FLAGS, Cmd, Config, Data, Nj, Overrides, c
 from subtools.data.archives import (
     as_features,
     is_specifier,
+    load,
     read_object,
     read_specifier,
     read_text_specifier,
     write_specifier,
 )
-from subtools.errors import UserError, located
+from subtools.data.tables import ungroup
+from subtools.errors import UserError, examples, located
 from subtools.features import cmvn
 from subtools.features.cmvn_step import StatsSettings, make_cmvn_stats
+from subtools.features.online_cmvn import OnlineCmvn, OnlineCmvnOptions
 from subtools.features.options import FbankOptions, MfccOptions
 from subtools.features.steps import make_features, make_vad
 from subtools.features.stored import FeatureSettings
@@ -30,6 +34,7 @@ STEP = "DATA [LOG_DIR] [ARCHIVE_DIR]"
 PIPE = "RSPECIFIER WSPECIFIER"
 
 app = command_group()
+logger = logging.getLogger(__name__)
 Conf = Annotated[Path | None, Option("--config", help="A Kaldi option file.")]
 StepArguments = Annotated[list[str], Argument(metavar=f"[--name=value]... {STEP}")]
 
@@ -83,9 +88,9 @@ def vad(arguments: StepArguments, config: Conf = None, nj: Nj = 1, cmd: Cmd = LO
 @app.command()
 def from_config(config: Config, data: Data, overrides: Overrides = None, nj: Nj = 1, cmd: Cmd = LOCAL) -> None:
     """Compute the features and the VAD that an experiment's config names."""
-    from subtools.speaker.config import SpeakerConfig
+    from subtools.cli.tasks import read_config
 
-    frontend = SpeakerConfig.read(config, overrides or []).frontend
+    frontend = read_config(config, overrides).frontend
     with locked(data / "data/.lock"):  # Another experiment's features must not come between the two steps.
         make_features(data, FeatureSettings(features=frontend.features), Jobs(nj, cmd))
         if frontend.vad:
@@ -140,9 +145,67 @@ def apply_cmvn_sliding(
     _pipe(rspecifier, lambda _, features: normalise(features), wspecifier)
 
 
-def _pipe(rspecifier: str, transform: Callable[[str, np.ndarray], np.ndarray], wspecifier: str) -> None:
+@app.command(context_settings=KALDI_FLAGS)
+def apply_cmvn_online(
+    arguments: Annotated[list[str], Argument(metavar=f"[--name=value]... GLOBAL_STATS {PIPE}")],
+    config: Conf = None,
+    spk2utt: Annotated[str, Option(metavar="ark:FILE", help="Start from a speaker's earlier utterances.")] = "",
+) -> None:
+    """Normalise each frame by those before it.
+
+    Takes --cmn-window, --speaker-frames, --global-frames, --norm-means, --norm-vars, --skip-dims.
+    """
+    flags, (source, rspecifier, wspecifier) = split_flags(arguments, f"GLOBAL_STATS {PIPE}")
+    options, global_stats = OnlineCmvnOptions.from_conf(config, flags), read_object(source)
+    with located(source):
+        options.check(global_stats)
+    speakers = ungroup(read_text_specifier(spk2utt), spk2utt) if spk2utt else {}
+    history: dict[str, np.ndarray] = {}
+
+    def normalise(utt: str, features: np.ndarray) -> np.ndarray:
+        stream = OnlineCmvn(global_stats, options, history.get(speakers.get(utt, "")))
+        result = stream.accept(features)
+        if spk2utt:
+            history.clear()
+            history[speakers[utt]] = stream.speaker_stats
+        return result
+
+    _pipe(rspecifier, normalise, wspecifier, _in_order(rspecifier, speakers) if spk2utt else None)
+
+
+def _in_order(rspecifier: str, utts: Collection[str]) -> Iterator[tuple[str, np.ndarray]]:
+    """The entries of `utts`, in that order. Those that an archive gives too early wait in memory."""
+    is_script = "scp" in rspecifier.partition(":")[0].split(",")
+    script = read_text_specifier(rspecifier) if is_script else {}
+    entries = iter(()) if is_script else (entry for entry in read_specifier(rspecifier) if entry[0] in utts)
+    waiting: dict[str, np.ndarray] = {}
+    missing = []
+    for utt in utts:
+        if utt in script:
+            with located(f"{rspecifier}: {utt}"):
+                waiting[utt] = load(script[utt])
+        while utt not in waiting and (entry := next(entries, None)):
+            waiting[entry[0]] = entry[1]
+        if utt in waiting:
+            yield utt, waiting.pop(utt)
+        else:
+            missing.append(utt)
+    for _ in entries:  # A command that feeds the archive may yet fail.
+        pass
+    if len(missing) == len(utts):
+        raise UserError(f"{rspecifier}: none of the utterances of --spk2utt is there")
+    if missing:
+        logger.warning(f"{rspecifier}: no features for {examples(missing)}")
+
+
+def _pipe(
+    rspecifier: str,
+    transform: Callable[[str, np.ndarray], np.ndarray],
+    wspecifier: str,
+    entries: Iterable[tuple[str, np.ndarray]] | None = None,
+) -> None:
     with write_specifier(wspecifier) as write:
-        for utt, array in read_specifier(rspecifier):
+        for utt, array in entries or read_specifier(rspecifier):
             with located(f"{rspecifier}: {utt}"):
                 result = transform(utt, as_features(array))
             write(utt, result)

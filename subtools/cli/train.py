@@ -7,11 +7,10 @@ from typing import Annotated
 from typer import Argument, Option
 
 from subtools.cli.common import Config, Data, Overrides, Threads, command_group
+from subtools.cli.tasks import prepare_training, read_config
 from subtools.inference.devices import parse_gpu_id
 from subtools.jobs.dispatch import LOCAL, Jobs
 from subtools.jobs.local import available_cores
-from subtools.speaker.config import SpeakerConfig
-from subtools.speaker.examples import prepare
 from subtools.training.experiment import Experiment
 
 app = command_group()
@@ -30,7 +29,7 @@ def train(
     restart: Annotated[bool, Option("--restart", help="Set the run in EXP aside and start afresh.")] = False,
 ) -> None:
     """Train a model into EXP/model. Run again, it resumes, or does nothing if training has finished."""
-    settings, gpu, experiment = SpeakerConfig.read(config, overrides or []), parse_gpu_id(gpu_id), Experiment(exp)
+    settings, gpu, experiment = read_config(config, overrides), parse_gpu_id(gpu_id), Experiment(exp)
     if not (jobs := Jobs(cmd=cmd)).here:
         given = {"--gpu-id": gpu, "--omp-num-threads": threads}
         flags = [f"{name}={value}" for name, value in given.items() if value is not None]
@@ -39,11 +38,11 @@ def train(
         jobs.submit(exp / "log/train.log", ["train", *flags, str(config), str(data), str(exp)])
         return
     with experiment.held():
-        examples = prepare(settings, data, Jobs(threads or available_cores()))
-        if experiment.is_done(settings, examples.describe()) and not restart:
+        prepared = prepare_training(settings, data, Jobs(threads or available_cores()))
+        if experiment.is_done(settings, prepared.data) and not restart:
             logger.info(f"{exp}: training has finished already")
             return
 
-        from subtools.speaker import task
+        from subtools.training import run
 
-        task.train(settings, examples, experiment, gpu, threads, restart)
+        run.train(prepared.make_task, settings, prepared.data, experiment, gpu, threads, restart)

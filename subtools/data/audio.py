@@ -69,7 +69,7 @@ class Recording:
 
     def _open(self, start: int, stack: ExitStack) -> None:
         size = os.fstat(self._file.fileno()).st_size
-        self._wav = wav = _wav_layout(self._file, start, size, streamed=is_command(self.entry))
+        self._wav = wav = _wav_layout(self._file, start, size)
         self.is_plain = wav is not None and wav.coding == "PCM_16"
         if wav and wav.coding:
             self.rate, self.channels, self.length = wav.rate, wav.channels, wav.size // wav.frame_bytes
@@ -130,7 +130,7 @@ def _run(entry: str) -> IO[bytes]:
     return output
 
 
-def _wav_layout(file: IO[bytes], start: int, file_size: int, streamed: bool) -> WavLayout | None:
+def _wav_layout(file: IO[bytes], start: int, file_size: int) -> WavLayout | None:
     """Where a WAV's samples are, or None for another format. libsndfile would read a truncated one short."""
     header = os.pread(file.fileno(), 12, start)
     if not header:
@@ -156,7 +156,7 @@ def _wav_layout(file: IO[bytes], start: int, file_size: int, streamed: bool) -> 
             available = file_size - position
             # sox rounds its placeholder down to whole frames.
             placeholder = size in STREAMED_SIZES or 0 < 0x7FFFF000 - size < frame_bytes
-            if (placeholder and not start) or (streamed and size > available):
+            if placeholder and not start:
                 size = available
             if size > available:
                 raise UserError(f"truncated: the header promises {size} bytes of audio, but {available} follow")

@@ -49,6 +49,8 @@ def make_features(
         write_table(path / "utt2num_frames", output.column("frames"))
     if write_utt2dur:
         write_table(path / "utt2dur", output.column("seconds"))
+    if "utt2spk" in data:
+        write_text(path / "spk2utt", data.only("utt2spk").contents()["spk2utt"])  # Kaldi's later steps need it.
     write_text(path / "frame_shift", f"{options.frame_shift / 1000:g}\n")
     write_table(path / "feats.scp", scp)
     hours = sum(output.column("seconds").values()) / 3600

@@ -1,15 +1,14 @@
 """The speaker task as the trainer sees it, and the model directory that comes of it."""
 
-import logging
 import math
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from subtools.data.archives import load
-from subtools.files import staged, write_text
 from subtools.inference.model import GRAPH, WEIGHTS, Model
 from subtools.nn.export import export_onnx, save_weights
 from subtools.nn.heads import Head
@@ -19,14 +18,9 @@ from subtools.speaker.config import SpeakerConfig
 from subtools.speaker.embed import Embedder
 from subtools.speaker.examples import Examples
 from subtools.speaker.sampler import Chunk, Sampler, read_chunks
-from subtools.training import hardware
-from subtools.training.experiment import Experiment
-from subtools.training.monitor import logging_to
-from subtools.training.trainer import Batch, Trainer
+from subtools.training.trainer import Batch
 
 MEAN_SAMPLE = 500  # Utterances from which a new model gets its mean embedding.
-
-logger = logging.getLogger(__name__)
 
 
 class Classifier(nn.Module):
@@ -72,27 +66,14 @@ class SpeakerTask:
             [chunk.example.utt for chunk in chunks], {"frames": torch.from_numpy(frames), "labels": labels}, len(chunks)
         )
 
+    def after_update(self, step: int) -> None:
+        pass
 
-def train(
-    config: SpeakerConfig,
-    examples: Examples,
-    experiment: Experiment,
-    gpu: int | None,
-    threads: int | None,
-    restart: bool,
-) -> None:
-    device = hardware.set_up(gpu, threads)  # First, so that a mistyped GPU sets no run aside.
-    experiment.claim(config, examples.describe(), restart)
-    with logging_to(experiment.path / "log/rank0.log"):
-        task = SpeakerTask(config, examples)
-        Trainer(task, config, experiment, device).run()
-        with staged(experiment.model) as folder:
-            folder.mkdir()
-            save_weights(task.classifier.cpu(), folder / WEIGHTS)
-            export_onnx(task.classifier.network, config.frontend.features.dim, config.network.context, folder / GRAPH)
-            write_text(folder / "config.yaml", config.to_yaml())
-            model = Model.describe(folder, config.frontend, config.network, examples.speakers)
-            sample = examples.natural[:: math.ceil(len(examples.natural) / MEAN_SAMPLE)]
-            embedded = Embedder(model).embed((example.utt, load(example.location)) for example in sample)
-            Backend.fit(np.stack([embedding for _, embedding in embedded])).save(model)
-        logger.info(f"the model is in {experiment.model}")
+    def write_model(self, folder: Path) -> None:
+        config, natural = self.config, self.examples.natural
+        save_weights(self.classifier.cpu(), folder / WEIGHTS)
+        export_onnx(self.classifier.network, config.frontend.features.dim, config.network.context, folder / GRAPH)
+        model = Model.describe(folder, config.frontend, config.network, self.examples.speakers)
+        sample = natural[:: math.ceil(len(natural) / MEAN_SAMPLE)]
+        embedded = Embedder(model).embed((example.utt, load(example.location)) for example in sample)
+        Backend.fit(np.stack([embedding for _, embedding in embedded])).save(model)

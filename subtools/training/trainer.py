@@ -7,6 +7,7 @@ import logging
 import math
 import time
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -40,6 +41,11 @@ class Task(Protocol):
         """One of the equal parts of a step's batch. Together they are the same however many there are."""
 
     def validation(self) -> Iterable[Batch]: ...
+
+    def after_update(self, step: int) -> None:
+        """A chance to constrain the weights."""
+
+    def write_model(self, folder: Path) -> None: ...
 
 
 class _Steps(Dataset[list[Batch] | str]):
@@ -129,6 +135,7 @@ class Trainer:
             if limit := self.config.optimizer.max_grad_norm:
                 nn.utils.clip_grads_with_norm_(self.model.parameters(), limit, norm)
             self.optimizer.step()
+            self.task.after_update(self.step)
             self.bad_steps = 0
             for batch, output in zip(batches, outputs):
                 _add(self.totals, output, batch.size)
