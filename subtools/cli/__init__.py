@@ -14,12 +14,14 @@ from subtools.errors import UserError, describe
 GROUPS = {
     "data": "Check and edit data directories.",
     "feats": "Compute features, CMVN statistics and VAD.",
+    "ivector": "Train an i-vector extractor, and extract online i-vectors.",
     "train": "Train a model, or resume its training.",
     "speaker": "Extract, score and evaluate speaker embeddings.",
+    "asr": "Prepare, decode and score speech recognition.",
     "table": "Filter and invert text tables.",
     "run": "Run a command N times with a log each, as run.pl does.",
 }
-HIDDEN = ("job",)
+HIDDEN = ("job", "rank", "queue", "slurm")
 
 
 def main() -> None:

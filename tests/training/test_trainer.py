@@ -32,6 +32,9 @@ class Task:
         torch.manual_seed(0)
         self.model, self.crash_at, self.nan_at = Regression(noisy), crash_at, nan_at
 
+    def after_update(self, step):
+        pass
+
     def batch(self, step, part, parts):
         if step == self.crash_at:
             raise KeyboardInterrupt
