@@ -1,7 +1,9 @@
-"""The step that adds cmvn.scp, each speaker's statistics, to a data directory."""
+"""Gathering CMVN statistics: each speaker's into cmvn.scp, or those of a whole data directory."""
 
 import logging
+import math
 from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -10,13 +12,17 @@ from subtools.data.archives import ArchiveWriter, as_features, load
 from subtools.data.directory import DataDir
 from subtools.data.fanout import Result, fan_out
 from subtools.data.tables import group, write_table
+from subtools.data.utterances import in_recording_order
 from subtools.errors import UserError, located
 from subtools.features import cmvn
-from subtools.features.steps import places
+from subtools.features.options import FeatureOptions
+from subtools.features.reader import TABLES, FeatureReader, shortcuts
+from subtools.features.steps import places, warm_up
 from subtools.jobs.dispatch import Jobs
 from subtools.options import Options
 
 QUIETER_SIDE_WEIGHT = 0.01
+GLOBAL_SAMPLE = 2000  # Utterances.
 
 logger = logging.getLogger(__name__)
 
@@ -88,3 +94,22 @@ def _faked(stats: np.ndarray, settings: StatsSettings) -> np.ndarray:
     faked = list(range(dim) if settings.fake else settings.fake_dims)
     stats[0, faked], stats[1, faked] = 0, stats[0, -1]
     return stats
+
+
+class GlobalSettings(Options):
+    features: FeatureOptions
+
+
+def global_statistics(data: DataDir, options: FeatureOptions, jobs: Jobs) -> np.ndarray:
+    """From an even sample of the utterances, and the same whatever features of ours happen to be stored."""
+    sample = data.subset(data.utterances[:: math.ceil(len(data.utterances) / GLOBAL_SAMPLE)]).only(*TABLES)
+    sample = sample.only(*sample.tables.keys() - shortcuts(sample))
+    stem, log = places("global_cmvn", data.path, None, None)
+    settings = GlobalSettings(features=options)
+    output = fan_out(_global_job, sample, settings, stem, log, jobs, warm_up=lambda: warm_up(options))
+    return np.sum(list(output.column("stats").values()), axis=0)
+
+
+def _global_job(data: DataDir, out: Path, settings: GlobalSettings) -> dict[str, Result]:
+    with closing(FeatureReader(data, settings.features)) as reader:
+        return {utt: {"stats": cmvn.statistics(reader.whole(utt).frames).tolist()} for utt in in_recording_order(data)}

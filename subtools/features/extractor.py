@@ -28,11 +28,15 @@ class Extractor:
 
     def __call__(self, blocks: Iterable[np.ndarray]) -> Frames:
         """A whole utterance, from its samples in the 16-bit range."""
-        stream = FeatureStream(self)
-        frames = join(_through(stream, blocks), self.options.dim)
+        frames = join(self.stream(blocks), self.options.dim)
         if self.options.subtract_mean and len(frames.features):
             np.subtract(frames.features, frames.features.mean(axis=0, dtype=float), out=frames.features)
         return frames
+
+    def stream(self, blocks: Iterable[np.ndarray]) -> Iterator[Frames]:
+        stream = FeatureStream(self)
+        yield from map(stream.accept, blocks)
+        yield stream.finish()
 
     def compute(self, samples: np.ndarray, count: int) -> Frames:
         """The first `count` frames, the first of which starts at `samples[0]`."""
@@ -101,11 +105,6 @@ class FeatureStream:
         """Outside the utterance, the signal is reflected about its ends."""
         times = times % (2 * self._received)
         return self._kept[np.minimum(times, 2 * self._received - 1 - times) - self._received]
-
-
-def _through(stream: FeatureStream, blocks: Iterable[np.ndarray]) -> Iterator[Frames]:
-    yield from map(stream.accept, blocks)
-    yield stream.finish()
 
 
 def join(pieces: Iterable[Frames], dim: int) -> Frames:

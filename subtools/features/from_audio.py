@@ -1,6 +1,9 @@
 """The features of a data directory's utterances, computed from their audio."""
 
+from collections.abc import Iterator
 from functools import lru_cache
+
+import numpy as np
 
 from subtools.data.directory import DataDir
 from subtools.data.utterances import Audio
@@ -11,11 +14,24 @@ extractor_for = lru_cache(maxsize=64)(Extractor)
 
 
 def compute(data: DataDir, utt: str, audio: Audio, options: FeatureOptions, speed: float = 1.0) -> Frames:
+    return _extractor(data, utt, options)(_samples(audio, options, speed))
+
+
+def pieces(data: DataDir, utt: str, audio: Audio, options: FeatureOptions) -> Iterator[np.ndarray]:
+    """The features as they come, which leaves no chance to subtract their mean."""
+    return (frames.features for frames in _extractor(data, utt, options).stream(_samples(audio, options, 1.0)))
+
+
+def _samples(audio: Audio, options: FeatureOptions, speed: float) -> Iterator[np.ndarray]:
+    return audio.blocks(options.sample_frequency, max(options.channel, 0), speed)
+
+
+def _extractor(data: DataDir, utt: str, options: FeatureOptions) -> Extractor:
     if "spk2warp" in data:
         options = options.model_copy(update={"vtln_warp": data.number("spk2warp", data.utt2spk[utt])})
     elif "utt2warp" in data:
         options = options.model_copy(update={"vtln_warp": data.number("utt2warp", utt)})
-    return extractor_for(options)(audio.blocks(options.sample_frequency, max(options.channel, 0), speed))
+    return extractor_for(options)
 
 
 def conversions(audio: Audio, options: FeatureOptions) -> list[str]:

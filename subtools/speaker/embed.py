@@ -14,7 +14,8 @@ from subtools.data.directory import DataDir
 from subtools.data.fanout import Result, fan_out, record_beside
 from subtools.data.tables import read_table, write_table
 from subtools.errors import UserError, examples, located
-from subtools.features.frontend import TABLES, shortcuts
+from subtools.features.frontend import TABLES
+from subtools.features.reader import shortcuts
 from subtools.features.steps import warm_up
 from subtools.inference.devices import Precision
 from subtools.inference.engines import load_engine

@@ -13,7 +13,8 @@ from subtools.data.directory import DataDir
 from subtools.data.fanout import Result, fan_out
 from subtools.data.tables import format_table
 from subtools.errors import UserError
-from subtools.features.frontend import TABLES, FrontEnd, shortcuts
+from subtools.features.frontend import TABLES, FrontEnd
+from subtools.features.reader import shortcuts
 from subtools.features.steps import places, warm_up
 from subtools.files import digest, write_text
 from subtools.jobs.dispatch import Jobs
@@ -35,6 +36,7 @@ class Example(NamedTuple):
 
 @dataclass(frozen=True)
 class Examples:
+    frontend: FrontEnd  # That made them.
     train: list[Example]
     valid: list[Example]
     natural: list[Example]  # Those of `train` at the speed nearest to 1.
@@ -59,14 +61,16 @@ def prepare(config: SpeakerConfig, path: Path, jobs: Jobs) -> Examples:
     data.require("utt2spk")
     if len(data.spk2utt) < 2:
         raise UserError(f"{path / 'utt2spk'}: training needs at least two speakers")
-    settings = InputSettings(frontend=config.frontend, speeds=tuple(sorted(set(config.examples.speeds))))
+    settings = InputSettings(
+        frontend=config.frontend.fitted(data, jobs), speeds=tuple(sorted(set(config.examples.speeds)))
+    )
     stem, log = places("examples", path, None, None)
     output = fan_out(
         _inputs_job, data, settings, stem, log, jobs,
         shortcuts=shortcuts(data), warm_up=lambda: warm_up(config.frontend.features),
     )  # fmt: skip
     held_out = _choose_validation({utt: data.utt2spk[utt] for utt in output.results}, config.examples)
-    examples = Examples([], [], [])
+    examples = Examples(settings.frontend, [], [], [])
     natural_speed = min(settings.speeds, key=lambda speed: abs(speed - 1))
     for utt, result in output.results.items():
         for speed, frames, location, checksum in result["copies"]:

@@ -73,7 +73,7 @@ class SpeakerTask:
         config, natural = self.config, self.examples.natural
         save_weights(self.classifier.cpu(), folder / WEIGHTS)
         export_onnx(self.classifier.network, config.frontend.features.dim, config.network.context, folder / GRAPH)
-        model = Model.describe(folder, config.frontend, config.network, self.examples.speakers)
+        model = Model.describe(folder, self.examples.frontend, config.network, self.examples.speakers)
         sample = natural[:: math.ceil(len(natural) / MEAN_SAMPLE)]
         embedded = Embedder(model).embed((example.utt, load(example.location)) for example in sample)
         Backend.fit(np.stack([embedding for _, embedding in embedded])).save(model)
