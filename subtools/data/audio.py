@@ -182,16 +182,22 @@ def _open_with_libsndfile(file: IO[bytes], size: int) -> "soundfile.SoundFile":
         ) from None
     promised = re.search(rb"sample_count -i (\d+)", header) if is_sphere else None
     # libsndfile notes a short file only in its log.
-    log = sound.extra_info
-    overstated = re.search(r"(?:data|SSND|Data Size) *: (\d+) \(should be (\d+)\)", log)
+    overstated = re.search(r"(?:data|SSND|Data Size|riff|Riff size) *: (\d+) \(should be (\d+)\)", sound.extra_info)
     if (
         (promised and int(promised[1]) > sound.frames)
         or (overstated and int(overstated[1]) > int(overstated[2]))
-        or re.search("without an End-Of-Stream|lacks an end-of-stream", log)
+        or (header.startswith(b"OggS") and not _ogg_ends(file, size))
     ):
         sound.close()
         raise UserError(f"truncated: the audio goes on past the file's {size} bytes")
     return sound
+
+
+def _ogg_ends(file: IO[bytes], size: int) -> bool:
+    """Whether the last page is whole, and marked as the end of its stream (RFC 3533)."""
+    tail = os.pread(file.fileno(), 1 << 17, max(size - (1 << 17), 0))
+    page = tail[tail.rfind(b"OggS\0") :]
+    return len(page) > 27 and bool(page[5] & 4) and len(page) >= 27 + page[26] + sum(page[27 : 27 + page[26]])
 
 
 def write_wav(path: Path, samples: np.ndarray, rate: int) -> None:

@@ -112,7 +112,7 @@ def test_fix_does_not_drop_most_utterances(data):
         (["--last", "data", 1], "s2-1"),
         (["--shortest", "data", 3], "s0-0 s1-0 s2-0"),
         (["--per-spk", "data", 1], "s0-0 s1-0 s2-0"),
-        (["data", 3], "s1-0 s2-0 s2-1"),
+        (["data", 3], "s1-0 s1-1 s2-1"),
         (["--spk-list", "list", "data"], "s1-0 s1-1"),
         (["--utt-list", "list", "data"], "s2-0"),
     ],

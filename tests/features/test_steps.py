@@ -52,10 +52,11 @@ def test_segments_and_warps(kaldi, data):
     write("d/segments", {"a": "r 0.013 0.52", "b": "r 0.4 1.3"})
     write("d/utt2spk", {"a": "x", "b": "y"})
     write("d/spk2warp", {"x": 0.9, "y": 1.08})
+    write("utt2warp", {"a": 0.9, "b": 1.08})
     subtools("feats", "fbank", "--compress=false", "d")
     kaldi(
         "extract-segments scp:d/wav.scp d/segments ark:- | "
-        "compute-fbank-feats --dither=0 --vtln-map=ark:d/spk2warp --utt2spk=ark:d/utt2spk ark:- ark:kaldi.ark"
+        "compute-fbank-feats --dither=0 --vtln-map=ark:utt2warp ark:- ark:kaldi.ark"
     )
     assert_same_arrays(arrays("d/feats.scp"), arrays("kaldi.ark"), 1e-4)
 

@@ -102,7 +102,7 @@ def test_kaldis_features_and_the_users_vad(kaldi, model, data):
     from_audio = embed(model, data)
     Path("d").mkdir()
     kaldi("compute-fbank-feats --dither=0 scp:data/wav.scp ark,scp:f.ark,d/feats.scp")
-    assert "dimension 23, but the model takes 20" in refused("speaker", "embed", model, "d", "out")
+    assert "23), but the model takes dimension 20" in refused("speaker", "embed", model, "d", "out")
     kaldi("compute-fbank-feats --dither=0 --num-mel-bins=20 scp:data/wav.scp ark,scp:f.ark,d/feats.scp")
     assert "compute_vad_decision.sh" in refused("speaker", "embed", model, "d", "out")
     vad = (
