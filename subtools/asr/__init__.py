@@ -1,0 +1,1 @@
+"""Speech recognition: language, supervision, training, search and scoring."""

@@ -1,0 +1,5 @@
+"""`subtools asr`."""
+
+from subtools.cli.common import command_group
+
+app = command_group()
