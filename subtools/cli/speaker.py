@@ -12,12 +12,12 @@ from subtools.data.trials import read_trials
 from subtools.errors import UserError, located
 from subtools.files import read_json, write_json
 from subtools.inference.devices import Precision, parse_gpu_id
-from subtools.inference.model import Model
 from subtools.jobs.dispatch import LOCAL, Jobs
 from subtools.speaker import embed as embedding
 from subtools.speaker import metrics
 from subtools.speaker import scores as scoring
 from subtools.speaker.backend import Backend
+from subtools.speaker.model import SpeakerModel
 
 app = command_group()
 logger = logging.getLogger(__name__)
@@ -46,13 +46,13 @@ def embed(
     threads: Threads = None,
 ) -> None:
     """Extract an embedding for each utterance: OUT/xvector.scp. DATA needs only wav.scp."""
-    embedding.embed(Model.read(model), data, out, Jobs(nj, cmd), parse_gpu_id(gpu_id), precision, threads)
+    embedding.embed(SpeakerModel.read(model), data, out, Jobs(nj, cmd), parse_gpu_id(gpu_id), precision, threads)
 
 
 @app.command()
 def backend(model: ModelDir, data: Data, embeddings: Embeddings) -> None:
     """Fit the back end, which is the mean embedding, to DATA and store it in MODEL."""
-    loaded, utterances = Model.read(model), DataDir.read(data).utterances
+    loaded, utterances = SpeakerModel.read(model), DataDir.read(data).utterances
     Backend.fit(embedding.read_embeddings(loaded, embeddings, utterances)).save(loaded)
     logger.info(f"{model}: back end fitted to {len(utterances)} embeddings")
 
@@ -62,7 +62,7 @@ def score(model: ModelDir, trials: TrialList, enroll: Embeddings, test: Embeddin
     """Write `a b score` for each trial: the cosine, after subtracting the model's mean embedding."""
     if scores.exists() and scores.samefile(trials):
         raise UserError(f"{scores}: the scores would replace the trials")
-    scoring.score(Model.read(model), read_trials(trials), enroll, test, scores)
+    scoring.score(SpeakerModel.read(model), read_trials(trials), enroll, test, scores)
 
 
 @app.command("eval")

@@ -1,14 +1,13 @@
 """The model directory, which holds everything needed to turn audio into results."""
 
 import hashlib
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from subtools.errors import UserError
-from subtools.features.frontend import FrontEnd
 from subtools.files import check_format, digest, read_json, write_json
-from subtools.nn.config import XvectorConfig
 from subtools.options import Options
 
 FORMAT = 1
@@ -16,35 +15,47 @@ DESCRIPTION, WEIGHTS, GRAPH = "model.json", "weights.safetensors", "network.onnx
 
 
 class Description(Options):
+    """What model.json holds for every task."""
+
     format: int = FORMAT
-    task: Literal["speaker"]
-    id: str  # A hash of the weights and the front end. Embeddings carry it.
-    frontend: FrontEnd
-    network: XvectorConfig
-    speakers: tuple[str, ...]  # In the order of the head's rows.
+    task: str
+    id: str  # A hash of the weights and the front end. Results carry it.
+
+
+TaskDescription = TypeVar("TaskDescription", bound=Description)
 
 
 @dataclass(frozen=True)
-class Model:
+class Model(ABC, Generic[TaskDescription]):
+    task: ClassVar[str]
+    schema: ClassVar[type[Any]]
+
     path: Path
-    description: Description
+    description: TaskDescription
 
     @classmethod
-    def read(cls, path: Path) -> Self:
+    def read(cls, path: Path, expected_id: str | None = None) -> Self:
+        """A job passes the id that the model had when the job was submitted."""
         if not (file := path / DESCRIPTION).exists():
             hint = f"; did you mean {path / 'model'}?" if (path / "model" / DESCRIPTION).exists() else ""
             raise UserError(f"{path}: not a model directory, since it has no {DESCRIPTION}{hint}")
         values = read_json(file)
         check_format(file, values.get("format") if isinstance(values, dict) else None, FORMAT)
-        return cls(path, Description.parse(values, file))
+        if values.get("task") != cls.task:
+            raise UserError(f"{path}: a model for the task {values.get('task')}, but this command is for {cls.task}")
+        if expected_id not in (None, values.get("id")):
+            raise UserError(f"{path}: the model was replaced while this job waited")
+        return cls(path, cls.schema.parse(values, file))
 
     @classmethod
-    def describe(cls, path: Path, frontend: FrontEnd, network: XvectorConfig, speakers: list[str]) -> Self:
+    def describe(cls, path: Path, frontend_id: object, **fields: object) -> Self:
         """Complete a folder that has its weights and graph."""
         with (path / WEIGHTS).open("rb") as weights:
-            identity = digest(hashlib.file_digest(weights, "sha256").hexdigest(), frontend.model_dump())
-        description = Description(
-            task="speaker", id=identity, frontend=frontend, network=network, speakers=tuple(speakers)
-        )
+            identity = digest(hashlib.file_digest(weights, "sha256").hexdigest(), frontend_id)
+        description = cls.schema(task=cls.task, id=identity, **fields)
         write_json(path / DESCRIPTION, description.model_dump(mode="json"))
         return cls(path, description)
+
+    @abstractmethod
+    def untrained_network(self) -> Any:
+        """The torch module that the weights belong to."""

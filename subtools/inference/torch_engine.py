@@ -9,7 +9,6 @@ from torch.nn.utils.rnn import pad_sequence
 
 from subtools.errors import UserError
 from subtools.inference.model import WEIGHTS, Model
-from subtools.nn.xvector import Xvector
 
 BATCH_FRAMES = 50_000  # With the padding.
 
@@ -23,7 +22,7 @@ def cuda_device(gpu: int) -> torch.device:
 class TorchEngine:
     def __init__(self, model: Model, device: torch.device, bf16: bool) -> None:
         self._device, self._bf16 = device, bf16
-        self._network = Xvector(model.description.frontend.features.dim, model.description.network)
+        self._network = model.untrained_network()
         try:
             weights = safetensors.torch.load((model.path / WEIGHTS).read_bytes())
             torch.nn.ModuleDict({"network": self._network}).load_state_dict(

@@ -3,27 +3,34 @@
 import logging
 import warnings
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 
 def save_weights(module: nn.Module, path: Path) -> None:
     path.write_bytes(safetensors.torch.save({name: value.contiguous() for name, value in module.state_dict().items()}))
 
 
-def export_onnx(network: nn.Module, input_dim: int, context: int, path: Path) -> None:
-    """A graph from `frames`, (1, time, dim) of any length above the context, to `embedding`."""
+def export_onnx(
+    network: nn.Module, example: tuple[Any, ...], inputs: list[str], outputs: list[str], path: Path
+) -> None:
+    """Each input is (1, time, dim), and the graph takes any time. The names run through lists of tensors."""
+
+    def any_time(argument: Tensor | list[Tensor]) -> object:
+        return [any_time(item) for item in argument] if isinstance(argument, list) else {1: torch.export.Dim.DYNAMIC}
+
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
             network.eval(),
-            (torch.zeros(1, 2 * context + 200, input_dim),),
+            example,
             path,
-            input_names=["frames"],
-            output_names=["embedding"],
-            dynamic_shapes=({1: torch.export.Dim.DYNAMIC},),
+            input_names=inputs,
+            output_names=outputs,
+            dynamic_shapes=tuple(map(any_time, example)),
             external_data=False,
             verbose=False,
         )

@@ -8,7 +8,7 @@ import safetensors.numpy
 
 from subtools.errors import UserError
 from subtools.files import staged
-from subtools.inference.model import Model
+from subtools.speaker.model import SpeakerModel
 
 FILE = "backend.safetensors"
 
@@ -22,13 +22,13 @@ class Backend:
         return cls(embeddings.mean(axis=0, dtype=float).astype(np.float32))
 
     @classmethod
-    def load(cls, model: Model) -> Self:
+    def load(cls, model: SpeakerModel) -> Self:
         try:
             return cls(safetensors.numpy.load((model.path / FILE).read_bytes())["mean"])
         except (safetensors.SafetensorError, KeyError):
             raise UserError(f"{model.path / FILE}: damaged; make it again with `subtools speaker backend`") from None
 
-    def save(self, model: Model) -> None:
+    def save(self, model: SpeakerModel) -> None:
         with staged(model.path / FILE) as partial:
             partial.write_bytes(safetensors.numpy.save({"mean": self.mean}))
 

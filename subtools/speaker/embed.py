@@ -19,10 +19,10 @@ from subtools.features.reader import shortcuts
 from subtools.features.steps import warm_up
 from subtools.inference.devices import Precision
 from subtools.inference.engines import load_engine
-from subtools.inference.model import Model
 from subtools.jobs.dispatch import Jobs
 from subtools.jobs.local import available_cores
 from subtools.options import Options
+from subtools.speaker.model import SpeakerModel
 
 LONGEST_PIECE = 10_000  # Frames, as in Kaldi. Longer utterances are averaged over equal pieces.
 FRAMES_AT_ONCE = 100_000  # Gathered before the engine is called, so that a GPU can batch them by length.
@@ -32,7 +32,9 @@ logger = logging.getLogger(__name__)
 
 
 class Embedder:
-    def __init__(self, model: Model, gpu: int | None = None, precision: Precision = "fp32", threads: int = 1) -> None:
+    def __init__(
+        self, model: SpeakerModel, gpu: int | None = None, precision: Precision = "fp32", threads: int = 1
+    ) -> None:
         self._engine = load_engine(model, gpu, precision, threads)
         self._shortest = model.description.network.context + 1
 
@@ -71,7 +73,7 @@ class EmbedSettings(Options):
 
 
 def embed(
-    model: Model, path: Path, out: Path, jobs: Jobs, gpu: int | None, precision: Precision, threads: int | None
+    model: SpeakerModel, path: Path, out: Path, jobs: Jobs, gpu: int | None, precision: Precision, threads: int | None
 ) -> None:
     data = DataDir.read(path, TABLES)
     threads = threads or (max(1, available_cores() // min(jobs.nj, len(data.utterances))) if jobs.here else 1)
@@ -87,9 +89,7 @@ def embed(
 
 
 def _embed_job(data: DataDir, out: Path, settings: EmbedSettings) -> dict[str, Result]:
-    model = Model.read(settings.model)
-    if model.description.id != settings.model_id:
-        raise UserError(f"{model.path}: the model was replaced while this job waited")
+    model = SpeakerModel.read(settings.model, settings.model_id)
     embedder = Embedder(model, settings.gpu, settings.precision, settings.threads)
     inputs = (((utt, notes), frames) for utt, _, frames, notes in model.description.frontend.inputs(data))
     with ArchiveWriter(out) as archive:
@@ -99,7 +99,7 @@ def _embed_job(data: DataDir, out: Path, settings: EmbedSettings) -> dict[str, R
         }
 
 
-def read_embeddings(model: Model, folder: Path, ids: Sequence[str]) -> np.ndarray:
+def read_embeddings(model: SpeakerModel, folder: Path, ids: Sequence[str]) -> np.ndarray:
     """(ids, dim) from `folder/xvector.scp`. Those of another tool, which carry no record, get a dimension check."""
     scp = folder if folder.suffix == ".scp" else folder / "xvector.scp"
     entries = read_table(scp)

@@ -8,14 +8,14 @@ from subtools.data.tables import numbered_lines
 from subtools.data.trials import Trials, read_columns
 from subtools.errors import UserError, examples
 from subtools.files import read_text, staged
-from subtools.inference.model import Model
 from subtools.speaker.backend import Backend
 from subtools.speaker.embed import read_embeddings
+from subtools.speaker.model import SpeakerModel
 
 BLOCK = 2048  # Trials at a time, so that their embeddings stay in the cache.
 
 
-def score(model: Model, trials: Trials, enroll: Path, test: Path, path: Path) -> None:
+def score(model: SpeakerModel, trials: Trials, enroll: Path, test: Path, path: Path) -> None:
     backend = Backend.load(model)
 
     def side(folder: Path, ids: list[str]) -> tuple[np.ndarray, np.ndarray]:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from subtools.data.archives import load
-from subtools.inference.model import GRAPH, WEIGHTS, Model
+from subtools.inference.model import GRAPH, WEIGHTS
 from subtools.nn.export import export_onnx, save_weights
 from subtools.nn.heads import Head
 from subtools.nn.xvector import Xvector
@@ -17,6 +17,7 @@ from subtools.speaker.backend import Backend
 from subtools.speaker.config import SpeakerConfig
 from subtools.speaker.embed import Embedder
 from subtools.speaker.examples import Examples
+from subtools.speaker.model import SpeakerModel
 from subtools.speaker.sampler import Chunk, Sampler, read_chunks
 from subtools.training.trainer import Batch
 
@@ -70,10 +71,13 @@ class SpeakerTask:
         pass
 
     def write_model(self, folder: Path) -> None:
-        config, natural = self.config, self.examples.natural
+        config, frontend, natural = self.config, self.examples.frontend, self.examples.natural
         save_weights(self.classifier.cpu(), folder / WEIGHTS)
-        export_onnx(self.classifier.network, config.frontend.features.dim, config.network.context, folder / GRAPH)
-        model = Model.describe(folder, self.examples.frontend, config.network, self.examples.speakers)
+        example = torch.zeros(1, 2 * config.network.context + 200, frontend.features.dim)
+        export_onnx(self.classifier.network, (example,), ["frames"], ["embedding"], folder / GRAPH)
+        model = SpeakerModel.describe(
+            folder, frontend.model_dump(), frontend=frontend, network=config.network, speakers=self.examples.speakers
+        )
         sample = natural[:: math.ceil(len(natural) / MEAN_SAMPLE)]
         embedded = Embedder(model).embed((example.utt, load(example.location)) for example in sample)
         Backend.fit(np.stack([embedding for _, embedding in embedded])).save(model)

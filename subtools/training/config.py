@@ -1,16 +1,15 @@
-"""The trainer's settings, and reading an experiment's YAML file."""
+"""The trainer's settings."""
 
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import yaml
 from pydantic import Field, model_validator
 
-from subtools.errors import UserError, located
-from subtools.files import read_text
-from subtools.options import Options, read_conf
+from subtools.options import Options
+from subtools.training.reading import read_values
 
 
 class OptimizerConfig(Options):
@@ -71,62 +70,7 @@ class TrainerConfig(Options):
 
     @classmethod
     def read(cls, path: Path, overrides: Sequence[str] = ()) -> Self:
-        """Read YAML, apply `key.sub=value` overrides, and take in the Kaldi option files that `conf` keys name."""
-        values = _parse_yaml(read_text(path), path)
-        if not isinstance(values, dict):
-            raise UserError(f"{path}: expected `key: value` lines")
-        for override in overrides:
-            _apply(override, values)
-        if isinstance(frontend := values.get("frontend"), dict):
-            values["frontend"] = {name: _with_conf(section, path) for name, section in frontend.items()}
-        return cls.parse(values, f"{path} with --set" if overrides else path)
+        return cls.parse(read_values(path, overrides), f"{path} with --set" if overrides else path)
 
     def to_yaml(self) -> str:
         return yaml.safe_dump(self.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
-
-
-class _UniqueKeyLoader(yaml.SafeLoader):
-    """PyYAML lets a repeated key silently replace the first."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = []
-        for key, _ in node.value:
-            if key.value in seen:
-                raise yaml.MarkedYAMLError(problem=f"duplicate key {key.value}", problem_mark=key.start_mark)
-            seen.append(key.value)
-        return super().construct_mapping(node, deep)
-
-
-def _parse_yaml(text: str, source: object) -> Any:
-    try:
-        return yaml.load(text, _UniqueKeyLoader)
-    except yaml.MarkedYAMLError as error:
-        line = f":{error.problem_mark.line + 1}" if error.problem_mark and "\n" in text else ""
-        raise UserError(f"{source}{line}: not valid YAML: {error.problem}") from None
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
-        raise UserError(f"{source}: not valid YAML: {str(error).splitlines()[0]}") from None
-
-
-def _apply(override: str, values: Any) -> None:
-    key, equals, text = override.partition("=")
-    if not (key and equals):
-        raise UserError(f"--set {override}: expected key.sub=value")
-    *parents, last = (int(part) if part.isdecimal() else part for part in key.strip().split("."))
-    try:
-        for part in parents:
-            if isinstance(values, dict) and values.get(part) is None:
-                values[part] = {}
-            values = values[part]
-        values[last] = _parse_yaml(text, f"--set {override}")
-    except (IndexError, TypeError):
-        raise UserError(f"--set {override}: the config has no place for {key}") from None
-
-
-def _with_conf(section: Any, config: Path) -> Any:
-    """The section's own keys override the file's. The file is looked for in the config's recipe, then here."""
-    if not (isinstance(section, dict) and "conf" in section):
-        return section
-    conf = Path(str(section.pop("conf")))
-    in_recipe = config.absolute().parent.parent / conf
-    with located(config):
-        return read_conf(in_recipe if in_recipe.exists() else conf) | section

@@ -23,8 +23,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from subtools.inference.engines import OnnxEngine
-from subtools.inference.model import Model
 from subtools.inference.torch_engine import TorchEngine
+from subtools.speaker.model import SpeakerModel
 
 
 def embed(model, data, *flags):
@@ -35,15 +35,15 @@ def embed(model, data, *flags):
 @given(lengths=st.lists(st.integers(13, 40) | st.integers(13, 3000), min_size=1, max_size=5))
 def test_onnx_alone_equals_torch_in_a_batch(model, lengths):
     inputs = [np.random.default_rng(length).normal(size=(length, 20)).astype(np.float32) for length in lengths]
-    batched = TorchEngine(Model.read(model), torch.device("cpu"), bf16=False)(inputs)
-    assert_allclose(OnnxEngine(Model.read(model), threads=1)(inputs), batched, atol=2e-4)
+    batched = TorchEngine(SpeakerModel.read(model), torch.device("cpu"), bf16=False)(inputs)
+    assert_allclose(OnnxEngine(SpeakerModel.read(model), threads=1)(inputs), batched, atol=2e-4)
 
 
 @pytest.mark.parametrize("device", ["cpu", *["cuda"] * torch.cuda.is_available()])
 def test_bf16_is_close(model, device):
     inputs = [np.random.default_rng(length).normal(size=(length, 20)).astype(np.float32) for length in (300, 50)]
-    reduced = TorchEngine(Model.read(model), torch.device(device), bf16=True)(inputs)
-    assert relative_rms(reduced, OnnxEngine(Model.read(model), threads=1)(inputs)) < 0.05
+    reduced = TorchEngine(SpeakerModel.read(model), torch.device(device), bf16=True)(inputs)
+    assert relative_rms(reduced, OnnxEngine(SpeakerModel.read(model), threads=1)(inputs)) < 0.05
 
 
 def test_the_front_end_is_kaldis(kaldi, model, data):
@@ -53,7 +53,7 @@ def test_the_front_end_is_kaldis(kaldi, model, data):
           apply-cmvn-sliding --center --cmn-window=300 ark:- ark:- | select-voiced-frames ark:- ark:vad.ark ark:in.ark
     """)
     inputs = arrays("in.ark")
-    expected = dict(zip(inputs, OnnxEngine(Model.read(model), threads=1)(list(inputs.values()))))
+    expected = dict(zip(inputs, OnnxEngine(SpeakerModel.read(model), threads=1)(list(inputs.values()))))
     embed(model, data)
     kaldi("copy-vector scp:out/xvector.scp ark:read.ark")
     assert_same_arrays(arrays("read.ark"), expected, 1e-3)
