@@ -20,7 +20,7 @@ def run(*arguments):
     """Run a subtools command in this process; returns its status, output and messages."""
     out, err = io.TextIOWrapper(io.BytesIO(), "utf-8"), io.StringIO()
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
-        status = cli.run([str(argument) for argument in arguments])
+        status = cli.execute([str(argument) for argument in arguments])
     out.seek(0)
     return status, out.read(), err.getvalue()
 

@@ -27,14 +27,16 @@ HIDDEN = ("job", "rank", "queue", "slurm")
 def main() -> None:
     # Work is spread over jobs, so BLAS threads would only compete with them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # By default torch's threads spin so long for each other that training on a busy machine is many times slower.
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     gc.set_threshold(100_000)  # Imports and large tables make many objects, and no garbage.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # So that partial files are removed.
-    status = run(sys.argv[1:])
+    status = execute(sys.argv[1:])
     gc.freeze()  # Spares the collections at exit.
     sys.exit(status)
 
 
-def run(arguments: Sequence[str]) -> int:
+def execute(arguments: Sequence[str]) -> int:
     """Run a command line and return its exit status."""
     group, *rest = arguments or [""]
     if group == "--version":
