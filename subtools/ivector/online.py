@@ -15,6 +15,7 @@ from subtools.ivector.ubm import powers
 from subtools.ivector.variability import unpacking
 
 BLOCK = 1000  # Frames worked on at a time, which bounds the memory.
+TILE = 48  # Frames in a matrix product.
 
 
 class History(NamedTuple):
@@ -36,8 +37,8 @@ class OnlineIvectors:
         self._quadratic = history.quadratic.copy() if history else np.zeros(dim * (dim + 1) // 2, np.float32)
         self._linear = history.linear.copy() if history else np.zeros(dim)
         self._count = history.scaled_count if history else 0.0
-        self._ivector = np.zeros(dim, np.float32)
-        self._started = False
+        self._ivector = np.zeros(dim)
+        self._started, self._done = False, 0
         # What waits for its period to be complete: the normalised frames and, if the statistics need them, the raw.
         self._frames = np.zeros((1 if extractor.normalised_stats else 2, 0, extractor.feature_dim), np.float32)
         # Row 0 has only frame 0, so weightless frames fill its period.
@@ -85,13 +86,18 @@ class OnlineIvectors:
             return rows
         self._frames, weights, self._weights = frames[:, used:], self._weights[:used], self._weights[used:]
 
-        # A matrix product for each period: its rounding then cannot depend on how the input was split.
-        spliced = splice(frames[:, : used + context], context + 1).reshape(len(frames), len(rows), period, -1)
-        projected = extractor.projection(spliced)
-        scores = extractor.ubm.log_likelihoods(powers(projected[0]))
+        # Products of one size, with each frame always in the same place, round alike however the input was split.
+        skip, self._done = self._done % TILE, self._done + used
+        padded = np.zeros((len(frames), -(-(skip + used) // TILE) * TILE + context, frames.shape[2]), np.float32)
+        padded[:, skip : skip + used + context] = frames[:, : used + context]
+        spliced = splice(padded, context + 1)
+        tiles = extractor.projection(spliced.reshape(len(spliced), -1, TILE, spliced.shape[2]))
+        scores = extractor.ubm.log_likelihoods(powers(tiles[0]))
+        scores, projected = (array.reshape(-1, array.shape[-1])[skip : skip + used] for array in (scores, tiles[-1]))
+
         gaussians, shares, _ = select(scores, options.num_gselect, options.min_post, weights)
         self._count = estimate(
-            projected[-1], gaussians, shares, float(options.posterior_scale), float(options.max_count),
+            projected, gaussians, shares * options.posterior_scale, float(options.max_count),
             *extractor.tables, unpacking(extractor.dim),
             self._quadratic, self._linear, self._count, self._ivector, rows,
         )  # fmt: skip
