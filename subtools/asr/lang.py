@@ -1,0 +1,168 @@
+"""The lang directory: how words are pronounced, and what may stand between them."""
+
+import logging
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from pydantic import Field
+
+from subtools.data.tables import format_table, numbered_lines, parse_table
+from subtools.errors import UserError, examples
+from subtools.files import digest, read_json, read_text, write_json, write_text
+from subtools.options import Options
+
+logger = logging.getLogger(__name__)
+
+Variants = dict[tuple[str, ...], float]  # A word's pronunciations, each with its probability.
+Lexicon = dict[str, Variants]
+
+EPSILON, BEGIN, END, BACKOFF = RESERVED = ("<eps>", "<s>", "</s>", "#0")
+NOISE = "SPN"  # Spoken noise: the phone of the unknown word, unless the lexicon gives one.
+LEXICON, SETTINGS = "lexiconp.txt", "lang.json"
+_VARIANT = re.compile(r"(?<=.)\(\d+\)$")
+_DECIMAL = re.compile(r"-?(\d+\.\d*|\.\d+|\d+(?=[eE]))([eE][-+]?\d+)?")
+
+
+class LangOptions(Options):
+    silence_phone: str = Field(pattern=r"^\S+$")
+    silence_probability: float = Field(ge=0, lt=1)  # Before and after each word, in decoding.
+    unknown_word: str = Field(pattern=r"^\S+$")
+    position_dependent: bool = False
+    graphemes: bool = False  # Words outside the lexicon are spelt too.
+
+
+@dataclass(frozen=True)
+class Lang:
+    lexicon: Lexicon
+    options: LangOptions
+
+    @classmethod
+    def create(
+        cls,
+        lexicon: Lexicon,
+        silence_phone: str | None = None,
+        silence_probability: float = 0.5,
+        unknown_word: str | None = None,
+        position_dependent: bool = False,
+        graphemes: bool = False,
+    ) -> Self:
+        """Silence and the unknown word are by default the lexicon's own, in whichever case it writes them."""
+        phones = (phone for variants in lexicon.values() for variant in variants for phone in variant)
+        values = {
+            "silence_phone": silence_phone or next((phone for phone in phones if phone.upper() == "SIL"), "SIL"),
+            "silence_probability": silence_probability,
+            "unknown_word": unknown_word or next((word for word in lexicon if word.upper() == "<UNK>"), "<UNK>"),
+            "position_dependent": position_dependent,
+            "graphemes": graphemes,
+        }
+        options = LangOptions.parse(values, "command line", flags=True)
+        if reserved := {options.silence_phone, options.unknown_word}.intersection(RESERVED):
+            raise UserError(f"{reserved.pop()} is a reserved symbol")
+        unknown: Lexicon = {options.unknown_word: {(NOISE,): 1.0}}
+        return cls(dict(sorted((unknown | lexicon).items())), options)
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        if not (path / SETTINGS).exists():
+            raise UserError(f"{path}: not a lang directory, since it has no {SETTINGS}; `subtools asr lang` makes one")
+        options = LangOptions.parse(read_json(path / SETTINGS), path / SETTINGS)
+        if options.unknown_word not in (lexicon := read_lexicon(path / LEXICON, plain=True)):
+            raise UserError(f"{path / LEXICON}: the unknown word {options.unknown_word} is missing")
+        return cls(lexicon, options)
+
+    def write(self, path: Path) -> None:
+        write_text(path / LEXICON, self._text)
+        write_text(path / "phones.txt", format_symbols(self.phones))
+        write_text(path / "words.txt", format_symbols([EPSILON, *self.lexicon]))
+        write_json(path / SETTINGS, self.options.model_dump())
+
+    @cached_property
+    def _text(self) -> str:
+        return "".join(
+            f"{word} {probability!r} {' '.join(phones)}\n"
+            for word, variants in self.lexicon.items()
+            for phones, probability in variants.items()
+        )
+
+    @cached_property
+    def id(self) -> str:
+        return digest(self._text, self.options.model_dump())
+
+    @cached_property
+    def phones(self) -> list[str]:
+        """By number. 0 stands for the edge of an utterance, and 1 is silence."""
+        used = {phone for word in self.lexicon for variant in self.pronounce(word) for phone in variant}
+        return [EPSILON, self.options.silence_phone, *sorted(used - {self.options.silence_phone})]
+
+    def pronounce(self, word: str) -> Variants:
+        """Empty for a word that the lang does not know."""
+        variants = self.lexicon.get(word) or (spell(word) if self.options.graphemes else {})
+        if not self.options.position_dependent:
+            return variants
+        return {self._mark_positions(phones): probability for phones, probability in variants.items()}
+
+    def _mark_positions(self, phones: tuple[str, ...]) -> tuple[str, ...]:
+        marks = "S" if len(phones) == 1 else "B" + "I" * (len(phones) - 2) + "E"
+        return tuple(p if p == self.options.silence_phone else f"{p}_{mark}" for p, mark in zip(phones, marks))
+
+    def report_unknown(self, transcripts: Iterable[Sequence[str]]) -> None:
+        """Log how many words become the unknown word. If most do, this is the wrong lexicon."""
+        counts = Counter(word for words in transcripts for word in words)
+        unknown = [word for word, _ in counts.most_common() if word not in self.lexicon and not self.options.graphemes]
+        missed, total = sum(counts[word] for word in unknown), counts.total()
+        message = f"{missed} of {total} words ({missed / max(total, 1):.2%}) are not in the lexicon"
+        if missed > total / 2:
+            raise UserError(f"{message}, such as {examples(unknown)}; do its case and word boundaries match the text?")
+        logger.info(message + (f" and become {self.options.unknown_word}: {examples(unknown)}" if unknown else ""))
+
+
+def read_lexicon(path: Path, plain: bool = False) -> Lexicon:
+    """Lines of `word [probability] phone...`. Unless `plain`, with CMUdict's comments and `word(2)`."""
+    rows = [
+        (number, (line if plain else line.partition(" # ")[0]).split())
+        for number, line in numbered_lines(read_text(path))
+        if plain or not line.startswith(";;;")
+    ]
+    # A bare 1 may also be the name of a phone.
+    all_numbered = all(len(fields) > 2 and (fields[1] == "1" or _DECIMAL.fullmatch(fields[1])) for _, fields in rows)
+    lexicon: Lexicon = {}
+    for number, (word, *phones) in rows:
+        probability = 1.0
+        if phones and (all_numbered or _DECIMAL.fullmatch(phones[0])):
+            probability = float(phones.pop(0))
+            while phones and _DECIMAL.fullmatch(phones[0]):  # The silence columns of lexiconp_silprob.txt.
+                phones.pop(0)
+        if not phones:
+            raise UserError(f"{path}:{number}: the word {word} has no phones")
+        if not 0 < probability <= 1:
+            raise UserError(f"{path}:{number}: the probability of {word} is {probability:g}, not above 0 and up to 1")
+        if EPSILON in phones:
+            raise UserError(f"{path}:{number}: {EPSILON} is a reserved symbol and cannot be a phone")
+        if (word := word if plain else _VARIANT.sub("", word)) not in RESERVED:
+            variants = lexicon.setdefault(word, {})
+            variants[tuple(phones)] = max(probability, variants.get(tuple(phones), 0))
+    if not lexicon:
+        raise UserError(f"{path}: no words")
+    return lexicon
+
+
+def spell(word: str) -> Variants:
+    """A word's characters as its phones. A tag such as <noise> or [laughter] is spoken noise."""
+    is_tag = word[0] + word[-1] in ("<>", "[]")
+    return {(NOISE,) if is_tag else tuple(unicodedata.normalize("NFC", word)): 1.0}
+
+
+def read_transcripts(path: Path) -> dict[str, list[str]]:
+    """The words of each utterance, from a table such as a data directory's text, or from that directory."""
+    path = path / "text" if path.is_dir() else path
+    return {utt: text.split() for utt, text in parse_table(read_text(path), path, allow_empty=True).items()}
+
+
+def format_symbols(symbols: Iterable[str]) -> str:
+    return format_table((symbol, number) for number, symbol in enumerate(symbols))
