@@ -12,7 +12,7 @@ from typing import Self
 
 from pydantic import Field
 
-from subtools.data.tables import format_table, numbered_lines, parse_table
+from subtools.data.tables import Table, format_table, numbered_lines, parse_table
 from subtools.errors import UserError, examples
 from subtools.files import digest, read_json, read_text, write_json, write_text
 from subtools.options import Options
@@ -158,10 +158,17 @@ def spell(word: str) -> Variants:
     return {(NOISE,) if is_tag else tuple(unicodedata.normalize("NFC", word)): 1.0}
 
 
+def text_file(path: Path) -> Path:
+    """A folder stands for its table `text`."""
+    return path / "text" if path.is_dir() else path
+
+
+def read_texts(path: Path) -> Table:
+    return parse_table(read_text(text_file(path)), text_file(path), allow_empty=True)
+
+
 def read_transcripts(path: Path) -> dict[str, list[str]]:
-    """The words of each utterance, from a table such as a data directory's text, or from that directory."""
-    path = path / "text" if path.is_dir() else path
-    return {utt: text.split() for utt, text in parse_table(read_text(path), path, allow_empty=True).items()}
+    return {utt: text.split() for utt, text in read_texts(path).items()}
 
 
 def format_symbols(symbols: Iterable[str]) -> str:

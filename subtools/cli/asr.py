@@ -1,19 +1,22 @@
 """`subtools asr`."""
 
 import logging
+from collections import UserDict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
-from subtools.asr.lang import RESERVED, Lang, read_lexicon, read_transcripts, spell
-from subtools.cli.common import command_group
-from subtools.errors import UserError, located
+from subtools.asr.lang import RESERVED, Lang, read_lexicon, read_texts, read_transcripts, spell, text_file
+from subtools.cli.common import Data, ModelDir, command_group
+from subtools.data.tables import read_table
+from subtools.errors import UserError, examples, located
+from subtools.files import read_json, write_json, write_text
 
 app = command_group()
-app.callback()(lambda: None)
 logger = logging.getLogger(__name__)
 LangDir = Annotated[Path, Argument(help="A lang directory.")]
+Stored = Annotated[float | None, Option(help="Stored with the graph, for decoding.")]
 
 
 @app.command("lang")
@@ -44,3 +47,110 @@ def make_lang(
             made.report_unknown(transcripts)
     made.write(lang)
     logger.info(f"{lang}: {len(made.lexicon)} words, {len(made.phones) - 1} phones")
+
+
+@app.command()
+def lm(
+    text: Annotated[Path, Argument(help="Transcripts, each after an id, or a data directory.")],
+    arpa: Annotated[Path, Argument(help="The ARPA file to write, gzipped if it ends in .gz.")],
+    order: Annotated[int, Option(min=1, max=5)] = 3,
+    lang: Annotated[Path | None, Option(help="Model exactly the words of this lang, seen or not.")] = None,
+    no_ids: Annotated[bool, Option("--no-ids", help="TEXT is plain sentences, perhaps gzipped.")] = False,
+) -> None:
+    """Train a Kneser-Ney n-gram."""
+    from subtools.asr.arpa import read_maybe_gzipped, train
+
+    _keep(text, arpa)
+    if no_ids:
+        sentences = [words for line in read_maybe_gzipped(text).split("\n") if (words := line.split())]
+    else:
+        sentences = [words for _, words in sorted(read_transcripts(text).items())]
+    vocabulary = Lang.read(lang) if lang else None
+    with located(text):
+        train(sentences, arpa, order, vocabulary)
+
+
+@app.command()
+def graph(
+    model: ModelDir,
+    lang: LangDir,
+    lm: Annotated[Path, Argument(help="An ARPA file, perhaps gzipped.")],
+    out: Annotated[Path | None, Option(help="By default MODEL/graph, where decoding looks.")] = None,
+    lm_weight: Stored = None,
+    insertion_penalty: Stored = None,
+    beam: Stored = None,
+    max_active: Annotated[int | None, Option(help="Likewise.")] = None,
+) -> None:
+    """Build the decoding graph. LANG may have other words than in training, made of the same phones."""
+    from subtools.asr.biphones import Biphones
+    from subtools.asr.graph import make_graph
+    from subtools.asr.search import SearchOptions, store_options
+
+    options = {"lm_weight": lm_weight, "insertion_penalty": insertion_penalty, "beam": beam, "max_active": max_active}
+    SearchOptions().updated(**options)  # Refuses a bad one before the long work.
+    make_graph(Biphones.read(model), Lang.read(lang), lm, out or model / "graph")
+    store_options(out or model / "graph", **options)
+
+
+@app.command()
+def tune(
+    model: ModelDir,
+    data: Data,
+    outputs: Annotated[Path, Argument(help="The folder that `compute` wrote for DATA.")],
+    graph: Annotated[Path | None, Option(help="By default MODEL/graph.")] = None,
+    characters: Annotated[bool, Option("--characters", help="Go by CER, not WER.")] = False,
+    max_utterances: Annotated[int, Option(min=1, help="Decode no more than these, spread evenly.")] = 1000,
+) -> None:
+    """Choose the LM weight and insertion penalty on development data, and store them with the graph."""
+    from subtools.asr import search
+    from subtools.asr.biphones import Biphones
+    from subtools.data.archives import load
+
+    class FromDisk(UserDict[str, Any]):
+        def __getitem__(self, utt: str) -> Any:
+            return load(self.data[utt])
+
+    references, scp = read_texts(data), read_table(outputs / "output.scp")
+    if missing := [utt for utt in references if utt not in scp]:
+        raise UserError(f"{outputs / 'output.scp'}: no outputs for {examples(missing)}")
+    chosen = sorted(references)[:: max(1, -(-len(references) // max_utterances))]
+    folder = graph or model / "graph"
+    loaded = search.Graph.read(folder, model, Biphones.read(model).num_outputs)
+    with located(data):
+        best = search.tune(loaded, FromDisk({utt: scp[utt] for utt in chosen}), references, characters)
+    search.store_options(folder.parent if folder.is_file() else folder, **best.model_dump())
+
+
+@app.command()
+def wer(
+    ref: Annotated[Path, Argument(help="Lines of `id word...`, or a folder whose `text` has them.")],
+    hyp: Annotated[Path, Argument(help="Likewise.")],
+    alignments: Annotated[Path | None, Option(help="A file to write each utterance's alignment to.")] = None,
+    characters: Annotated[bool, Option("--characters", help="Align characters, not words.")] = False,
+    results: Annotated[Path | None, Option(help="A JSON file to enter the figures in,")] = None,
+    name: Annotated[str, Option(help="under this name.")] = "test",
+) -> None:
+    """Print the word and character error rates, with their confidence intervals."""
+    from subtools.asr import wer as scoring
+
+    references, hypotheses = read_texts(ref), read_texts(hyp)
+    with located(f"{hyp} against {ref}"):
+        score = scoring.score(references, hypotheses)
+        aligned = "".join(scoring.alignments(references, hypotheses, characters)) if alignments else ""
+    if extra := [utt for utt in hypotheses if utt not in references]:
+        logger.warning(f"{hyp}: not scored, for want of a reference: {examples(extra)}")
+    if alignments:
+        _keep(ref, alignments)
+        _keep(hyp, alignments)
+        write_text(alignments, aligned)
+    if results:
+        earlier = read_json(results) if results.exists() else {}
+        write_json(results, earlier | {name: {"wer": round(score.wer, 3), "cer": round(score.cer, 3)}})
+    wrong, count = score.words.wrong_utterances, len(references)
+    print(f"%WER {score.words.describe()}\n%CER {score.characters.describe()}")
+    print(f"%SER {100 * wrong / count:.2f} [ {wrong} / {count} ]")
+
+
+def _keep(source: Path, target: Path) -> None:
+    if target.exists() and target.samefile(text_file(source)):
+        raise UserError(f"{target}: the result would replace its own input")

@@ -1,0 +1,182 @@
+"""Beam search through kaldi-decoder, as a stream."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import kaldi_decoder
+import kaldifst
+import numpy as np
+from pydantic import Field
+
+from subtools.asr import wer
+from subtools.asr.biphones import FILE, Biphones
+from subtools.asr.fsts import Fst
+from subtools.data.tables import parse_table
+from subtools.errors import UserError, located
+from subtools.files import check_format, read_json, read_text, write_json
+from subtools.options import Options
+
+logger = logging.getLogger(__name__)
+
+FORMAT = 1
+FST, WORDS, RECORD = "HCLG.fst", "words.txt", "graph.json"
+MIN_ACTIVE = 200
+LM_WEIGHTS = (0.4, 0.55, 0.7, 0.85, 1.0, 1.2, 1.4, 1.7, 2.0, 2.5)
+PENALTIES = (-2.0, -1.0, -0.5, 0.0, 0.5, 1.0, 2.0, 3.0, 4.0)
+
+
+class SearchOptions(Options):
+    """As in Kaldi, a path costs graph + insertion_penalty * words - outputs / lm_weight; beams are such costs."""
+
+    beam: float = Field(15, gt=0)
+    max_active: int = Field(7000, ge=2, lt=2**31)
+    lm_weight: float = Field(1, gt=0)
+    insertion_penalty: float = 0
+
+    def updated(self, **overrides: float | None) -> Self:
+        given = {name: value for name, value in overrides.items() if value is not None}
+        return self.parse(self.model_dump() | given, "command line", flags=True)
+
+
+class Record(Options):
+    """graph.json. A graph from elsewhere needs none."""
+
+    format: int = FORMAT
+    complete: bool = True
+    outputs: str | None = None  # Digests of the model's output table, and of the lang and language model.
+    sources: str | None = None
+    search: SearchOptions = SearchOptions()
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        if not (path := folder / RECORD).exists():
+            return cls()
+        values = read_json(path)
+        check_format(path, values.get("format", FORMAT) if isinstance(values, dict) else None, FORMAT)
+        return cls.parse(values, path)
+
+    def write(self, folder: Path) -> None:
+        write_json(folder / RECORD, self.model_dump())
+
+
+def store_options(folder: Path, **options: float | None) -> None:
+    record = Record.read(folder)
+    record.model_copy(update={"search": record.search.updated(**options)}).write(folder)
+
+
+@dataclass(frozen=True)
+class Graph:
+    fst: Fst
+    words: dict[int, str]
+    num_outputs: int
+    options: SearchOptions
+
+    @classmethod
+    def read(cls, folder: Path, model: Path | None, num_outputs: int, **overrides: float | None) -> Self:
+        """Load a graph folder, or its HCLG.fst, and check it against the network. kaldi-decoder checks nothing."""
+        folder, path = (folder.parent, folder) if folder.is_file() else (folder, folder / FST)
+        record = Record.read(folder)
+        if not (path.exists() and record.complete):
+            raise UserError(f"{folder}: no decoding graph; `subtools asr graph` makes one")
+        if model and record.outputs and (model / FILE).exists() and record.outputs != Biphones.read(model).id:
+            raise UserError(f"{folder}: made for a model with other outputs than {model}; run `subtools asr graph`")
+        options, fst, words = record.search.updated(**overrides), Fst.read(path), _read_words(folder / WORDS)
+        if (label := fst.arcs["input"].view("<u4").max(initial=0)) > num_outputs:
+            raise UserError(
+                f"{path}: has the input label {label}, but the network has {num_outputs} outputs; "
+                "label k must stand for output k - 1, not for a transition-id"
+            )
+        labels = fst.arcs["output"][fst.arcs["output"] != 0]
+        if len(unnamed := labels[~np.isin(labels, list(words))]):
+            raise UserError(f"{folder / WORDS}: no word for the graph's output label {unnamed[0]}")
+        return cls(fst, words, num_outputs, options)
+
+    @cached_property
+    def native(self) -> kaldifst.StdConstFst:
+        penalty = self.options.insertion_penalty
+        return (self.fst.with_penalty(penalty) if penalty else self.fst).native()
+
+    def search(self) -> "Search":
+        return Search(self)
+
+    def decode(self, outputs: np.ndarray) -> list[str]:
+        search = self.search()
+        search.accept(outputs)
+        return search.finish()
+
+
+class Search:
+    """The best path through one utterance. Any split of the outputs gives the same words."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph, options = graph, graph.options  # The decoder does not keep the FST alive.
+        settings = kaldi_decoder.FasterDecoderOptions(
+            beam=options.beam, max_active=options.max_active, min_active=min(MIN_ACTIVE, options.max_active - 1)
+        )
+        self._decoder = kaldi_decoder.FasterDecoder(graph.native, settings)
+        self._decoder.init_decoding()
+
+    def accept(self, outputs: np.ndarray) -> None:
+        """Advance over the next (frames, num_outputs) network outputs."""
+        if not len(outputs):
+            return
+        if outputs.ndim != 2 or outputs.shape[1] != self._graph.num_outputs:
+            raise UserError(f"network outputs of shape {outputs.shape}, but the model has {self._graph.num_outputs}")
+        if not np.isfinite(outputs).all():
+            raise UserError("the network's outputs are not finite")
+        scaled = np.divide(outputs, self._graph.options.lm_weight, dtype=np.float32)
+        self._decoder.advance_decoding(kaldi_decoder.DecodableCtc(scaled, self._decoder.num_frames_decoded()))
+
+    def partial(self) -> list[str]:
+        """The words so far, which later frames may revise."""
+        return self._best(use_final_probs=False)
+
+    def finish(self) -> list[str]:
+        """The best path that ends a sentence, or if the beam holds none, the best of all."""
+        return self._best(use_final_probs=True)
+
+    def _best(self, use_final_probs: bool) -> list[str]:
+        if not self._decoder.num_frames_decoded():
+            return []
+        found, path = self._decoder.get_best_path(use_final_probs)
+        return [self._graph.words[label] for label in kaldifst.get_linear_symbol_sequence(path)[2]] if found else []
+
+
+def tune(
+    graph: Graph, outputs: Mapping[str, np.ndarray], references: Mapping[str, str], characters: bool = False
+) -> SearchOptions:
+    """The LM weight and penalty with the fewest errors, by scanning each in turn. Ties go to those nearest 1 and 0."""
+    references = {utt: references[utt] for utt in outputs}
+    rates: dict[tuple[float, float], float] = {}
+
+    def rank(point: tuple[float, float]) -> tuple[float, float]:
+        if point not in rates:
+            trial = replace(graph, options=graph.options.updated(lm_weight=point[0], insertion_penalty=point[1]))
+            hypotheses = {}
+            for utt, matrix in outputs.items():
+                with located(f"utterance {utt}"):
+                    hypotheses[utt] = " ".join(trial.decode(matrix))
+            rates[point] = wer.count_errors(references, hypotheses, characters).rate
+        return rates[point], abs(point[0] - 1) + abs(point[1]) / 4
+
+    best, before = (1.0, 0.0), None
+    while best != before:
+        before = best
+        best = min([best, *((weight, best[1]) for weight in LM_WEIGHTS)], key=rank)
+        best = min([best, *((best[0], penalty) for penalty in PENALTIES)], key=rank)
+    logger.info(
+        f"LM weight {best[0]:g} and insertion penalty {best[1]:g} give {'CER' if characters else 'WER'} "
+        f"{rates[best]:.2f}% on {len(outputs)} utterances; 1 and 0 give {rates[1.0, 0.0]:.2f}%"
+    )
+    return graph.options.updated(lm_weight=best[0], insertion_penalty=best[1])
+
+
+def _read_words(path: Path) -> dict[int, str]:
+    table = parse_table(read_text(path), path, range(1, 2))
+    if wrong := [word for word, label in table.items() if not label.isdecimal()]:
+        raise UserError(f"{path}: expected a number after {wrong[0]}, found {table[wrong[0]]}")
+    return {int(label): word for word, label in table.items()}
