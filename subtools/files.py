@@ -60,7 +60,8 @@ def staged(path: Path) -> Iterator[Path]:
         yield partial
         partial.replace(path)
     except OSError as error:
-        error.filename = error.filename or str(path)  # A full disk names no file.
+        if error.filename in (None, str(partial)):  # A full disk names no file.
+            error.filename = str(path)
         raise
     finally:
         remove(partial)

@@ -3,9 +3,9 @@
 # the other arguments stay in "$@". An option whose default is an array can be repeated; one whose default is true or
 # false takes only those, and alone means true. `--help` prints help_message, or else the script's first comment.
 #
-# As in Kaldi, `--config FILE` is sourced for more defaults, but never in a script that has a `config` option.
+# As in Kaldi, `--config FILE` is sourced for more defaults, but never in a recipe, where it names a YAML file.
 
-usage() {
+declare -F usage >/dev/null || usage() {
   if [[ -n ${help_message:-} ]]; then
     printf '%b\n' "$help_message"
   else
@@ -13,7 +13,7 @@ usage() {
   fi
 }
 
-die() {
+declare -F die >/dev/null || die() {
   echo "${0##*/}: error: $*" >&2
   exit 1
 }
@@ -25,7 +25,7 @@ expect_arguments() {
   exit 1
 }
 
-if [[ ! -v config ]]; then
+if [[ ! -v called_from ]]; then # utils/recipe.sh sets it.
   _before=
   for _value in "$@"; do
     if [[ $_before == --config || $_value == --config=* ]]; then

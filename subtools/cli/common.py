@@ -17,13 +17,22 @@ Threads = Annotated[int | None, Option("--omp-num-threads", min=1, help="CPU thr
 KALDI_FLAGS = {"ignore_unknown_options": True}  # For commands whose `arguments` may hold --name=value.
 
 
+def _dashed(name: str) -> str:
+    """As in Kaldi, --some_name is --some-name."""
+    return name.replace("_", "-")
+
+
 def command_group() -> typer.Typer:
     return typer.Typer(
         add_completion=False,
         no_args_is_help=True,
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 110},
+        context_settings={
+            "help_option_names": ["--help", "-h"],
+            "max_content_width": 110,
+            "token_normalize_func": _dashed,
+        },
     )
 
 

@@ -8,7 +8,7 @@ from typer import Argument, BadParameter, Option
 
 from subtools.cli.common import Data, command_group
 from subtools.data import edit
-from subtools.data.directory import DataDir
+from subtools.data.directory import TABLES, DataDir
 from subtools.data.tables import first_words
 from subtools.data.trials import write_trials
 from subtools.data.validate import check_contents, check_tables
@@ -24,8 +24,8 @@ Names = Annotated[str, Option(help="More tables to treat alike, with spaces betw
 def validate(
     data: Data,
     no_feats: Annotated[bool, Option("--no-feats", help="Do not require feats.scp.")] = False,
-    no_text: Annotated[bool, Option("--no-text", help="Do not require text.")] = False,
-    no_wav: Annotated[bool, Option("--no-wav", help="Do not require wav.scp.")] = False,
+    no_text: Annotated[bool, Option("--no-text", help="Neither require nor check text.")] = False,
+    no_wav: Annotated[bool, Option("--no-wav", help="Neither require nor open the audio.")] = False,
     non_print: Annotated[bool, Option("--non-print", help="Allow control characters in text.")] = False,
     no_spk_sort: Annotated[bool, Option("--no-spk-sort", help="Always so: order never matters here.")] = False,
     skip_feats: Annotated[bool, Option("--skip-feats", help="Ignore the tables that feature steps write.")] = False,
@@ -41,12 +41,11 @@ def validate(
         "feats.scp": kaldi and not no_feats,
         "text": kaldi and not no_text,
     }
-    checked = DataDir.read(data)
-    if skip_feats:
-        checked = checked.only(
-            *checked.tables.keys() - {"feats.scp", "vad.scp", "cmvn.scp", "utt2num_frames", "utt2dur"}
-        )
+    ignored = {"feats.scp", "vad.scp", "cmvn.scp", "utt2num_frames", "utt2dur"} if skip_feats else set()
+    checked = DataDir.read(data, [name for name in TABLES if name not in ignored and not (no_text and name == "text")])
     check_tables(checked, [name for name, is_required in required.items() if is_required], non_print)
+    if no_wav:
+        checked = checked.only(*checked.tables.keys() - {"wav.scp"})
     if not tables_only:
         check_contents(checked)
         check_origins(checked)
@@ -128,5 +127,7 @@ def trials(
     max_trials: Annotated[int | None, Option(min=1, help="Take a fixed random sample of this size.")] = None,
 ) -> None:
     """List all pairs of utterances as `a b target` or `a b nontarget`."""
+    if trials.name in TABLES:
+        raise BadParameter(f"the trials would replace {trials}")
     count = write_trials(DataDir.read(data, extra=same or []), trials, same or [], max_trials)
     logger.info(f"{trials}: {count} trials")

@@ -1,6 +1,7 @@
 """`subtools speaker`."""
 
 import logging
+import math
 from pathlib import Path
 from typing import Annotated
 
@@ -60,8 +61,8 @@ def backend(model: ModelDir, data: Data, embeddings: Embeddings) -> None:
 @app.command()
 def score(model: ModelDir, trials: TrialList, enroll: Embeddings, test: Embeddings, scores: Path) -> None:
     """Write `a b score` for each trial: the cosine, after subtracting the model's mean embedding."""
-    if scores.exists() and scores.samefile(trials):
-        raise UserError(f"{scores}: the scores would replace the trials")
+    if scores.exists() and (scores.samefile(trials) or scores.name == "xvector.scp"):
+        raise UserError(f"{scores}: the scores would replace an input")
     scoring.score(SpeakerModel.read(model), read_trials(trials), enroll, test, scores)
 
 
@@ -76,7 +77,7 @@ def evaluate(
     name: Annotated[str, Option(help="under this name.")] = "test",
 ) -> None:
     """Print the equal error rate and the minimum detection cost."""
-    if not (0 < p_target < 1 and c_miss > 0 and c_fa > 0):
+    if not (0 < p_target < 1 and 0 < c_miss < math.inf and 0 < c_fa < math.inf):
         raise BadParameter("--p-target must lie between 0 and 1, and costs above 0")
     listed = read_trials(trials)
     if listed.is_target is None:

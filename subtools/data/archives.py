@@ -1,9 +1,11 @@
 """Archives and script files: `file.ark:123[0:99]` locations, and Kaldi's rspecifiers and wspecifiers."""
 
+import os
 import re
+import struct
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, NamedTuple, Self
@@ -12,11 +14,13 @@ import numpy as np
 
 from subtools.data.audio import is_command, split_offset
 from subtools.data.matrices import ALL, read_array, read_shape, write_array
+from subtools.data.rows import Rows, blocks
 from subtools.data.tables import Table, format_table, parse_table
 from subtools.errors import UserError, located
 from subtools.files import decode, staged
 
 MAX_KEY = 4096
+MATRIX_HEADER = struct.Struct("<5sbibi")
 
 
 class Location(NamedTuple):
@@ -77,10 +81,25 @@ class ArchiveWriter:
         self._name, self._compress = f"{stem.name}.ark", compress
         self._file = stem.with_name(self._name).open("wb", buffering=1 << 20)
 
-    def write(self, key: str, array: np.ndarray) -> str:
+    def write(self, key: str, array: Rows) -> str:
+        if not isinstance(array, np.ndarray):  # Too long to hold, which compression needs.
+            return self.write_pieces(key, blocks(array))
         self._file.write(key.encode() + b" ")
         offset = self._file.tell()
         write_array(self._file, array, self._compress)
+        return f"{self._name}:{offset}"
+
+    def write_pieces(self, key: str, pieces: Iterable[np.ndarray]) -> str:
+        """An uncompressed float32 matrix, from its rows in one or more pieces, which are never held together."""
+        self._file.write(key.encode() + b" ")
+        offset, rows = self._file.tell(), 0
+        self._file.seek(offset + MATRIX_HEADER.size)
+        for piece in pieces:
+            self._file.write(piece.astype("<f4", copy=False).tobytes())
+            rows += len(piece)
+        self._file.seek(offset)
+        self._file.write(MATRIX_HEADER.pack(b"\0BFM ", 4, rows, 4, piece.shape[1] if rows else 0))
+        self._file.seek(0, os.SEEK_END)
         return f"{self._name}:{offset}"
 
     def __enter__(self) -> Self:

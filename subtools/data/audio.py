@@ -60,12 +60,14 @@ class Recording:
     def __init__(self, entry: str) -> None:
         self.entry = entry
         self._sound: soundfile.SoundFile | None = None
+        self._position = 0  # Of `_sound`.
         with ExitStack() as stack:
             path, start = split_offset(entry)
             self._file = stack.enter_context(_run(entry) if is_command(entry) else open(path, "rb", buffering=0))  # noqa: PTH123, SIM115
             with located(entry):
                 self._open(start, stack)
-            self.close = stack.pop_all().close
+            self._stack = stack.pop_all()
+        self.close = self._stack.close
 
     def _open(self, start: int, stack: ExitStack) -> None:
         size = os.fstat(self._file.fileno()).st_size
@@ -74,7 +76,7 @@ class Recording:
         if wav and wav.coding:
             self.rate, self.channels, self.length = wav.rate, wav.channels, wav.size // wav.frame_bytes
         else:
-            self._sound = stack.enter_context(_open_with_libsndfile(self._file, size))
+            self._sound = stack.enter_context(_open_with_libsndfile(self._file))
             self.rate, self.channels, self.length = self._sound.samplerate, self._sound.channels, self._sound.frames
         if self.length == 0:
             raise UserError("the audio has no samples")
@@ -105,15 +107,26 @@ class Recording:
                 raw = {"format": "RAW", "subtype": wav.coding, "endian": "LITTLE", "channels": wav.channels}
                 block, _ = soundfile.read(io.BytesIO(content), -1, 0, None, "float32", True, samplerate=wav.rate, **raw)
             else:
-                assert self._sound
-                if self._sound.seekable() and self._sound.tell() != first:
-                    self._sound.seek(first)
-                block = self._sound.read(count, "float32", always_2d=True)
+                block = self._sound_at(first).read(count, "float32", always_2d=True)
+                self._position += len(block)
         except soundfile.LibsndfileError as error:
             raise UserError(f"truncated or damaged audio ({error.error_string})") from None
         if not (np.abs(block) < 1e6).all():
             raise UserError("the audio has NaN or infinite samples")
         return block[:, channel] * FULL_SCALE
+
+    def _sound_at(self, first: int) -> "soundfile.SoundFile":
+        assert self._sound
+        if self._position != first and self._sound.seekable():
+            self._sound.seek(first)
+        elif self._position != first:  # GSM and a few other codings can only be read from the start.
+            if first < self._position:
+                self._sound.close()
+                self._sound, self._position = self._stack.enter_context(_open_with_libsndfile(self._file)), 0
+            for position in range(self._position, first, BLOCK):
+                self._sound.read(min(BLOCK, first - position), "int16")
+        self._position = first
+        return self._sound
 
 
 def _run(entry: str) -> IO[bytes]:
@@ -165,9 +178,10 @@ def _wav_layout(file: IO[bytes], start: int, file_size: int) -> WavLayout | None
     raise UserError("truncated or damaged WAV header")
 
 
-def _open_with_libsndfile(file: IO[bytes], size: int) -> "soundfile.SoundFile":
+def _open_with_libsndfile(file: IO[bytes]) -> "soundfile.SoundFile":
     import soundfile
 
+    size = os.fstat(file.fileno()).st_size
     header = os.pread(file.fileno(), 1024, 0)
     is_sphere = header.startswith(b"NIST_1A")
     if is_sphere and b"shorten" in header:

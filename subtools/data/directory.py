@@ -25,11 +25,13 @@ TABLES: dict[str, tuple[Keyed, range | None]] = {
     "utt2num_frames": ("utterance", ONE_WORD),
     "utt2warp": ("utterance", ONE_WORD),
     "utt2uniq": ("utterance", ONE_WORD),
+    "utt2lang": ("utterance", ONE_WORD),
     "spk2gender": ("speaker", ONE_WORD),
     "spk2warp": ("speaker", ONE_WORD),
     "cmvn.scp": ("speaker", None),
     "wav.scp": ("recording", None),
     "reco2dur": ("recording", ONE_WORD),
+    "reco2file_and_channel": ("recording", range(2, 3)),
 }
 PREFIXES: dict[str, Keyed] = {"utt2": "utterance", "spk2": "speaker", "reco2": "recording"}
 AUDIO_TABLES = ("wav.scp", "segments", "utt2spk", "utt2warp", "spk2warp")
@@ -156,6 +158,12 @@ class DataDir:
         except (KeyError, ValueError):
             pass
         raise UserError(f"{self.path / name}: expected a number for {key}, found {self[name].get(key, 'no line')}")
+
+    def warp(self, utt: str) -> float | None:
+        """The VTLN factor, if the directory gives them."""
+        if "spk2warp" in self.tables:
+            return self.number("spk2warp", self.utt2spk[utt])
+        return self.number("utt2warp", utt) if "utt2warp" in self.tables else None
 
     def owner(self, utt: str, keyed: Keyed) -> str:
         """The id under which an utterance stands in a table of this kind."""

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Literal
 
 from subtools.data.archives import Location
-from subtools.data.directory import DataDir, table_names
-from subtools.data.tables import Table, group, write_table
+from subtools.data.directory import TABLES, DataDir, table_names
+from subtools.data.tables import Table, format_table, group, write_table
 from subtools.data.utterances import read_audio
 from subtools.errors import UserError, examples
 from subtools.files import read_text, write_text
@@ -17,20 +17,6 @@ from subtools.files import read_text, write_text
 Choice = Literal["spread", "first", "last", "shortest", "speakers", "per-spk"]
 
 COMPANIONS = ("frame_shift", "stm", "glm", "ctm", "conf/fbank.conf", "conf/mfcc.conf")  # Files that are not tables.
-# An utterance needs a line in each of these that exists.
-REQUIRED = (
-    "utt2spk",
-    "segments",
-    "wav.scp",
-    "feats.scp",
-    "vad.scp",
-    "cmvn.scp",
-    "text",
-    "spk2gender",
-    "utt2lang",
-    "utt2dur",
-    "utt2num_frames",
-)
 
 logger = logging.getLogger(__name__)
 
@@ -52,6 +38,17 @@ def retire(path: Path, names: Iterable[str], move: bool = True) -> None:
             source.unlink(missing_ok=True)
 
 
+def replace_table(path: Path, name: str, table: Table) -> None:
+    save_files(path, {name: format_table(sorted(table.items()))})
+
+
+def save_files(path: Path, files: dict[str, str]) -> None:
+    present = [name for name in files if (path / name).exists()]
+    retire(path, [name for name in present if (path / name).read_bytes() != files[name].encode()], move=False)
+    for name, text in files.items():
+        write_text(path / name, text)
+
+
 def save(data: DataDir, path: Path, companions_from: Path | None = None) -> None:
     """Make `path` hold these tables and no others."""
     files = data.contents()
@@ -61,10 +58,7 @@ def save(data: DataDir, path: Path, companions_from: Path | None = None) -> None
             files["stm"] = _filter_stm(files["stm"], data)
     if path.exists():
         retire(path, [name for name in table_names(path) if name not in files])
-        present = [name for name in files if (path / name).exists()]
-        retire(path, [name for name in present if (path / name).read_bytes() != files[name].encode()], move=False)
-    for name, text in files.items():
-        write_text(path / name, text)
+    save_files(path, files)
 
 
 def _filter_stm(text: str, data: DataDir) -> str:
@@ -75,11 +69,11 @@ def _filter_stm(text: str, data: DataDir) -> str:
 
 
 def fix(path: Path, utt_extra_files: Sequence[str] = (), spk_extra_files: Sequence[str] = ()) -> None:
-    """Sort and clean the tables, and drop the utterances that some table lacks."""
-    data = DataDir.read(path, allow_repeats=True, extra=[*utt_extra_files, *spk_extra_files])
+    """Sort and clean the tables, and drop the utterances that some table lacks. Tables of the user's own stay."""
+    data = DataDir.read(path, [*TABLES, *utt_extra_files, *spk_extra_files], allow_repeats=True)
     data = DataDir(path, data.tables, spk_extra_files)
     complete, dropped = _complete(data)
-    save(complete, path)
+    save_files(path, complete.contents())
     write_table(path / ".backup/dropped", dropped)
     logger.info(f"{path}: kept {len(complete.utterances)} of {len(complete.utterances) + len(dropped)} utterances")
 
@@ -89,12 +83,12 @@ def _complete(data: DataDir) -> tuple[DataDir, Table]:
     data.require("utt2spk")
     everyone = sorted({*data.utterances, *data["utt2spk"]})
     dropped: Table = {}
-    for name in filter(data.__contains__, REQUIRED):
+    for name in filter(data.__contains__, TABLES):
         for utt in everyone:
             if utt not in dropped and (key := data.owner(utt, data.keyed_by(name))) not in data[name]:
                 dropped[utt] = f"not in {name}"
-            elif utt not in dropped and name in ("utt2dur", "utt2num_frames") and data.number(name, key) == 0:
-                dropped[utt] = f"0 in {name}"
+            elif utt not in dropped and name in ("utt2dur", "utt2num_frames") and not _is_positive(data[name][key]):
+                dropped[utt] = f"without a length in {name}"
     reasons = [f"{len(utts)} {reason} ({examples(utts)})" for reason, utts in group(dropped).items()]
     if len(dropped) > len(everyone) / 2:
         raise UserError(
@@ -104,6 +98,13 @@ def _complete(data: DataDir) -> tuple[DataDir, Table]:
     for reason in reasons:
         logger.warning(f"{data.path}: dropped {reason}")
     return data.subset([utt for utt in everyone if utt not in dropped]), dropped
+
+
+def _is_positive(word: str) -> bool:
+    try:
+        return float(word) > 0
+    except ValueError:
+        return False
 
 
 def _check_apart(source: Path, dest: Path) -> None:

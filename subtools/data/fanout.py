@@ -19,10 +19,10 @@ from typing import Any, get_type_hints
 from pydantic import BaseModel
 
 from subtools.data.directory import DataDir, Keyed
+from subtools.data.stamps import file_stamps
 from subtools.data.tables import Table, write_table
-from subtools.data.utterances import file_stamps
 from subtools.errors import UserError, describe, examples
-from subtools.files import check_format, digest, locked, read_json, remove_partials, staged, write_json
+from subtools.files import check_format, digest, locked, read_json, remove, remove_partials, staged, write_json
 from subtools.jobs.dispatch import Jobs
 
 FORMAT = 1
@@ -67,16 +67,23 @@ def fan_out(
     inputs = data.only(*data.tables.keys() - shortcuts)
     folder = stem.absolute().with_name(f"{stem.name}.{digest(record, inputs.tables, file_stamps(inputs))}")
     with locked(folder.with_name(f".{folder.name}.lock")):
-        if folder.exists():
+        if _is_whole(folder):
             logger.info(f"{data.path}: {stem.name} is up to date")
             return _collect(folder, folder, data)
+        remove(folder)  # Someone has deleted a part of it.
         remove_partials(folder.parent, folder.name)
         if warm_up and jobs.here:
             warm_up()
         with staged(folder) as partial:
             write_json(partial / "record.json", record)
             _run(partial, data.split(jobs.nj, keep), log, jobs.cmd)
+            write_json(partial / "files.json", sorted(file.name for file in partial.iterdir()))
             return _collect(partial, folder, data, skip_list=log.with_name(f"{log.name}.skipped"))
+
+
+def _is_whole(folder: Path) -> bool:
+    listing = folder / "files.json"
+    return listing.exists() and all((folder / name).exists() for name in read_json(listing))
 
 
 def _run(folder: Path, parts: list[DataDir], log: Path, cmd: str) -> None:
@@ -144,6 +151,7 @@ def record_beside(archive: str) -> dict[str, Any] | None:
 def _record(folder: str) -> dict[str, Any] | None:
     if not (file := Path(folder, "record.json")).exists():
         return None
-    record = read_json(file)
+    if not (isinstance(record := read_json(file), dict) and "work" in record):
+        return None  # Another program's file.
     check_format(file, record.get("format"), FORMAT)
     return record

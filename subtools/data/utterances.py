@@ -1,16 +1,12 @@
 """The audio of a data directory's utterances: cut by `segments`, one channel, at the wanted rate."""
 
-import os
-import re
-import stat
-import zlib
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass
 
 import numpy as np
 
-from subtools.data.audio import Recording, is_command, split_offset
+from subtools.data.audio import Recording
 from subtools.data.directory import DataDir, Segment
 from subtools.data.tables import group
 from subtools.errors import UserError, located
@@ -105,50 +101,3 @@ def read_audio(data: DataDir) -> Iterator[tuple[str, Audio]]:
     with closing(AudioReader(data)) as reader:
         for utt in in_recording_order(data):
             yield utt, reader[utt]
-
-
-def named_files(entry: str) -> list[str]:
-    """The paths in a script file's entry. Of a command, those are all the words, quoted or not."""
-    if is_command(entry):
-        return ["".join(match) for match in re.findall(r"""'([^']*)'|"([^"]*)"|([^\s'"|<>;()=]+)""", entry)]
-    return [split_offset(re.sub(r"\[[\d:,]*\]$", "", entry))[0]]
-
-
-def fingerprint(data: DataDir, utt: str) -> str | None:
-    """Tells an utterance's audio from other audio without decoding it, or None if the audio is out of reach.
-
-    It is taken from the size and the middle of the file, so it survives a move or a copy.
-    """
-    segment = data.segment(utt)
-    entry = data.tables.get("wav.scp", {}).get(segment.recording)
-    if entry is None:
-        return None
-    parts: list[object] = [segment[1:], split_offset(entry)[1]]
-    for name in named_files(entry):
-        try:
-            parts.append(_sample(name))
-        except OSError:
-            if not is_command(entry):
-                return None
-            parts.append(name)
-    return f"{zlib.crc32(repr(parts).encode()):08x}"
-
-
-def _sample(path: str) -> tuple[int, int]:
-    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-    try:
-        size = os.fstat(descriptor).st_size
-        return size, zlib.crc32(os.pread(descriptor, min(size, 4096), size // 2))
-    finally:
-        os.close(descriptor)
-
-
-def file_stamps(data: DataDir) -> dict[str, tuple[int, int]]:
-    """The size and time of each file that the script files name."""
-    stamps = {}
-    scripts = (table for name, table in data.tables.items() if name.endswith(".scp"))
-    for name in {name for table in scripts for entry in table.values() for name in named_files(entry)}:
-        with suppress(OSError):
-            if stat.S_ISREG((status := os.stat(name)).st_mode):  # noqa: PTH116
-                stamps[name] = (status.st_size, status.st_mtime_ns)
-    return stamps

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from subtools.data.archives import Location
 from subtools.data.directory import TABLES, DataDir
+from subtools.data.fanout import record_beside
 from subtools.data.tables import read_table, ungroup
 from subtools.data.utterances import MAX_OVERSHOOT, read_audio
 from subtools.errors import UserError, examples, located
@@ -87,7 +88,8 @@ def _check_features(data: DataDir, seconds: dict[str, float]) -> None:
         if "utt2num_frames" in data and data.number("utt2num_frames", utt) != shape[0]:
             raise UserError(f"{data.path / 'utt2num_frames'}: {utt} does not have the {shape[0]} frames of feats.scp")
     shift = _frame_shift(data.path)
-    _check_lengths(data, "feats.scp", {utt: shape[0] * shift for utt, shape in shapes.items()}, seconds)
+    foreign = {utt: length for utt, length in seconds.items() if not record_beside(data["feats.scp"][utt])}
+    _check_lengths(data, "feats.scp", {utt: shapes[utt][0] * shift for utt in foreign}, foreign)
 
 
 def _frame_shift(path: Path) -> float:

@@ -1,14 +1,14 @@
 """Cepstral mean and variance normalisation, from stored statistics or over a sliding window."""
 
+from collections.abc import Iterator
 from typing import Literal
 
 import numpy as np
 from pydantic import Field
 
+from subtools.data.rows import BLOCK, Rows, blocks
 from subtools.errors import UserError
 from subtools.options import Options
-
-BLOCK = 8192  # Frames taken to double precision at a time.
 
 
 class CmvnOptions(Options):
@@ -28,23 +28,24 @@ class SlidingCmvn(Options):
     norm_vars: bool = False
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
-        starts, stops = self._windows(len(features))
-        result = np.empty(features.shape, np.float32)
-        for first in range(0, len(features), BLOCK):
-            block = slice(first, first + BLOCK)
-            start, stop = starts[block], stops[block]
-            context = features[start[0] : stop[-1]].astype(float)
-            mean = _window_means(context, start - start[0], stop - start[0])
-            centred = features[block] - mean
-            if self.norm_vars:
-                variance = _window_means(context**2, start - start[0], stop - start[0]) - mean**2
-                centred *= (stop - start > 1)[:, None] / np.sqrt(variance.clip(1e-10))
-            result[block] = centred
-        return result
+        return np.concatenate(list(self.blocks(features)))
 
-    def _windows(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+    def blocks(self, features: Rows) -> Iterator[np.ndarray]:
+        """The normalised frames, a block at a time."""
+        for first in range(0, len(features), BLOCK):
+            times = np.arange(first, min(first + BLOCK, len(features)))
+            starts, stops = self._windows(times, len(features))
+            context = features[starts[0] : stops[-1]].astype(float)
+            times, starts, stops = times - starts[0], starts - starts[0], stops - starts[0]
+            mean = _window_means(context, starts, stops)
+            centred = context[times[0] : times[-1] + 1] - mean
+            if self.norm_vars:
+                variance = _window_means(context**2, starts, stops) - mean**2
+                centred *= (stops - starts > 1)[:, None] / np.sqrt(variance.clip(1e-10))
+            yield centred.astype(np.float32)
+
+    def _windows(self, times: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Each frame's window, moved inwards where it would cross an end of the utterance."""
-        times = np.arange(count)
         starts = (times - (self.cmn_window // 2 if self.center else self.cmn_window)).clip(0)
         stops = starts + self.cmn_window if self.center else (times + 1).clip(self.min_cmn_window)
         return (starts - (stops - count).clip(0)).clip(0), stops.clip(max=count)
@@ -56,11 +57,11 @@ def _window_means(values: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> 
     return (sums[stops] - sums[starts]) / (stops - starts)[:, None]
 
 
-def statistics(features: np.ndarray) -> np.ndarray:
+def statistics(features: Rows) -> np.ndarray:
     """Kaldi's (2, dim + 1) matrix: the sums and then the count, above the sums of squares. They add up."""
-    stats = np.zeros((2, features.shape[1] + 1))
-    for first in range(0, len(features), BLOCK):
-        block = features[first : first + BLOCK].astype(float)
+    stats = np.zeros((2, features[:1].shape[1] + 1))
+    for block in blocks(features):
+        block = block.astype(float)
         stats[0, :-1] += np.einsum("td->d", block)
         stats[1, :-1] += np.einsum("td,td->d", block, block)
     stats[0, -1] = len(features)

@@ -10,8 +10,9 @@ import numpy as np
 
 from subtools.data.archives import ArchiveWriter, as_features, load
 from subtools.data.directory import DataDir
+from subtools.data.edit import replace_table
 from subtools.data.fanout import Result, fan_out
-from subtools.data.tables import group, write_table
+from subtools.data.tables import group
 from subtools.data.utterances import in_recording_order
 from subtools.errors import UserError, located
 from subtools.features import cmvn
@@ -42,7 +43,7 @@ def make_cmvn_stats(
         jobs = Jobs(1, jobs.cmd)  # The sides of a call are different speakers, and are needed together.
     output = fan_out(_stats_job, data, settings, *places("cmvn", path, log_dir, archive_dir), jobs, keep="speaker")
     scp = {data.utt2spk[utt]: location for utt, location in output.script("stats").items()}
-    write_table(path / "cmvn.scp", scp)
+    replace_table(path, "cmvn.scp", scp)
     logger.info(f"{path}: CMVN statistics for {len(scp)} speakers")
 
 
@@ -112,4 +113,4 @@ def global_statistics(data: DataDir, options: FeatureOptions, jobs: Jobs) -> np.
 
 def _global_job(data: DataDir, out: Path, settings: GlobalSettings) -> dict[str, Result]:
     with closing(FeatureReader(data, settings.features)) as reader:
-        return {utt: {"stats": cmvn.statistics(reader.whole(utt).frames).tolist()} for utt in in_recording_order(data)}
+        return {utt: {"stats": cmvn.statistics(reader.frames(utt)).tolist()} for utt in in_recording_order(data)}

@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from subtools.data.rows import blocks, gather
 from subtools.features import filters
 from subtools.features.options import FeatureOptions, MfccOptions
 from subtools.features.spectrum import make_plan, mel_energies
+from subtools.features.stored import Features
 
 EPSILON = np.finfo(np.float32).eps
 NO_SAMPLES = np.zeros(0, np.float32)
@@ -26,16 +28,24 @@ class Extractor:
         self._plan = make_plan(options)
         self._dct = filters.liftered_dct(options) if isinstance(options, MfccOptions) else None
 
-    def __call__(self, blocks: Iterable[np.ndarray]) -> Frames:
-        """A whole utterance, from its samples in the 16-bit range."""
-        frames = join(self.stream(blocks), self.options.dim)
-        if self.options.subtract_mean and len(frames.features):
-            np.subtract(frames.features, frames.features.mean(axis=0, dtype=float), out=frames.features)
-        return frames
+    def __call__(self, samples: Iterable[np.ndarray]) -> Features:
+        """A whole utterance, from blocks of samples in the 16-bit range."""
+        energies = []
 
-    def stream(self, blocks: Iterable[np.ndarray]) -> Iterator[Frames]:
+        def pieces() -> Iterator[np.ndarray]:
+            for features, log_energy in self.stream(samples):
+                energies.append(log_energy)
+                yield features
+
+        frames = gather(pieces(), self.options.dim)
+        if self.options.subtract_mean and len(frames):
+            mean = sum(block.sum(axis=0, dtype=float) for block in blocks(frames)) / len(frames)
+            frames = gather(((block - mean).astype(np.float32) for block in blocks(frames)), self.options.dim)
+        return Features(frames, np.concatenate(energies))
+
+    def stream(self, samples: Iterable[np.ndarray]) -> Iterator[Frames]:
         stream = FeatureStream(self)
-        yield from map(stream.accept, blocks)
+        yield from map(stream.accept, samples)
         yield stream.finish()
 
     def compute(self, samples: np.ndarray, count: int) -> Frames:
@@ -105,19 +115,3 @@ class FeatureStream:
         """Outside the utterance, the signal is reflected about its ends."""
         times = times % (2 * self._received)
         return self._kept[np.minimum(times, 2 * self._received - 1 - times) - self._received]
-
-
-def join(pieces: Iterable[Frames], dim: int) -> Frames:
-    """Concatenate. A bytearray grows in place, so hours of frames are never held twice."""
-    last = Frames(np.zeros((0, dim), np.float32), NO_SAMPLES)
-    features, log_energy = bytearray(), bytearray()
-    for piece in pieces:
-        if len(piece.features):
-            features += last.features.tobytes()
-            log_energy += last.log_energy.tobytes()
-            last = piece
-    if not features:
-        return last
-    features += last.features.tobytes()
-    log_energy += last.log_energy.tobytes()
-    return Frames(np.frombuffer(features, np.float32).reshape(-1, dim), np.frombuffer(log_energy, np.float32))

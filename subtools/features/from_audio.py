@@ -7,13 +7,14 @@ import numpy as np
 
 from subtools.data.directory import DataDir
 from subtools.data.utterances import Audio
-from subtools.features.extractor import Extractor, Frames
+from subtools.features.extractor import Extractor
 from subtools.features.options import FeatureOptions
+from subtools.features.stored import Features
 
 extractor_for = lru_cache(maxsize=64)(Extractor)
 
 
-def compute(data: DataDir, utt: str, audio: Audio, options: FeatureOptions, speed: float = 1.0) -> Frames:
+def compute(data: DataDir, utt: str, audio: Audio, options: FeatureOptions, speed: float = 1.0) -> Features:
     return _extractor(data, utt, options)(_samples(audio, options, speed))
 
 
@@ -27,10 +28,8 @@ def _samples(audio: Audio, options: FeatureOptions, speed: float) -> Iterator[np
 
 
 def _extractor(data: DataDir, utt: str, options: FeatureOptions) -> Extractor:
-    if "spk2warp" in data:
-        options = options.model_copy(update={"vtln_warp": data.number("spk2warp", data.utt2spk[utt])})
-    elif "utt2warp" in data:
-        options = options.model_copy(update={"vtln_warp": data.number("utt2warp", utt)})
+    if (warp := data.warp(utt)) is not None:
+        options = options.model_copy(update={"vtln_warp": warp})
     return extractor_for(options)
 
 

@@ -9,6 +9,7 @@ from pydantic import Field
 
 from subtools.data.archives import load
 from subtools.data.directory import DataDir
+from subtools.data.rows import Rows, blocks, gather
 from subtools.data.utterances import in_recording_order
 from subtools.errors import UserError, located
 from subtools.features import reader as feature_reader
@@ -28,7 +29,7 @@ Cmvn = Annotated[SlidingCmvn | OnlineCmvnOptions, Field(discriminator="type")]
 class Input(NamedTuple):
     utt: str
     speed: float
-    frames: np.ndarray  # (time, dim): the voiced frames, or all if none is voiced. Audio below one frame has none.
+    frames: Rows  # The voiced frames, or all if none is voiced. Audio below one frame has none.
     notes: list[str]
 
 
@@ -51,33 +52,30 @@ class FrontEnd(Options):
             for utt in in_recording_order(data):
                 for speed in speeds:
                     features, voiced = self._read(reader, utt, speed)
-                    if len(features):
-                        features = self._normalise(features)
-                    notes = reader.notes
+                    pieces, notes = self._normalised(features), reader.notes
                     if voiced is not None and voiced.any():
-                        features = features[voiced]
+                        pieces = (piece[mask] for piece, mask in zip(pieces, blocks(voiced)))
                     elif voiced is not None:
                         notes = [*notes, "without a voiced frame, and so used whole"]
-                    yield Input(utt, speed, features, notes)
+                    yield Input(utt, speed, gather(pieces, self.features.dim), notes)
 
-    def _normalise(self, features: np.ndarray) -> np.ndarray:
+    def _normalised(self, features: Rows) -> Iterator[np.ndarray]:
         if isinstance(self.cmvn, OnlineCmvnOptions):
-            return OnlineCmvn(np.array(self.global_stats), self.cmvn).accept(features)
-        return self.cmvn(features) if self.cmvn else features
+            return map(OnlineCmvn(np.array(self.global_stats), self.cmvn).accept, blocks(features))
+        return self.cmvn.blocks(features) if self.cmvn else blocks(features)
 
-    def _read(self, reader: FeatureReader, utt: str, speed: float) -> tuple[np.ndarray, np.ndarray | None]:
+    def _read(self, reader: FeatureReader, utt: str, speed: float) -> tuple[Rows, np.ndarray | None]:
         """The features, and which of them are voiced."""
         if not self.vad:
-            return reader.whole(utt, speed).frames, None
+            return reader.frames(utt, speed), None
         scp = reader.data.path / "vad.scp"
         if entry := _given_vad(reader.data, utt):
-            features = reader.whole(utt, speed).frames
+            frames = reader.frames(utt, speed)
             with located(f"{scp}: {utt}"):
-                return features, _stretched(load(entry), len(features), speed)
-        features, log_energy = reader.whole(utt, speed, with_energy=True)
-        if log_energy is None:
+                return frames, _stretched(load(entry), len(frames), speed)
+        if not (features := reader.with_energy(utt, speed)):
             raise UserError(f"{scp}: nothing for {utt}; run steps/compute_vad_decision.sh")
-        return features, self.vad(log_energy)
+        return features.frames, self.vad(features.log_energy)
 
 
 def _given_vad(data: DataDir, utt: str) -> str | None:

@@ -1,32 +1,45 @@
 """A data directory's features for a model: from feats.scp where they fit its options, or else from the audio."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
 from subtools.data.archives import Location, as_features
+from subtools.data.audio import is_command
 from subtools.data.directory import AUDIO_TABLES, DataDir
 from subtools.data.fanout import record_beside
-from subtools.data.matrices import ALL
+from subtools.data.rows import MOST_IN_MEMORY, Rows, blocks
+from subtools.data.stamps import fingerprint
 from subtools.data.utterances import AudioReader
-from subtools.errors import UserError, located
+from subtools.errors import UserError, describe, located
 from subtools.features.options import FeatureOptions
-from subtools.features.stored import Origin, origin
+from subtools.features.stored import Features, Origin, origin
 
 TABLES = (*AUDIO_TABLES, "feats.scp")
-PIECE = 8192  # Stored frames read at a time.
+LENGTH_SLACK = 0.1  # Seconds that framing may put between another tool's features and their audio.
 
 
-class Stored(NamedTuple):
+@dataclass(frozen=True)
+class Stored:
+    """The `Rows` of a feats.scp entry."""
+
+    where: str
     location: Location
-    frames: int
+    length: int
     origin: Origin | None
 
+    def __len__(self) -> int:
+        return self.length
 
-class Features(NamedTuple):
-    frames: np.ndarray  # (time, dim). Audio shorter than one frame has none.
-    log_energy: np.ndarray | None
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        start, stop, _ = rows.indices(self.length)
+        first = self.location.rows.start or 0
+        with located(self.where):
+            return as_features(self.location._replace(rows=slice(first + start, first + stop)).load())
+
+    def read(self) -> Rows:
+        return self if self.length > MOST_IN_MEMORY else self[:]
 
 
 class FeatureReader:
@@ -38,34 +51,22 @@ class FeatureReader:
         self._audio = AudioReader(data)
         self.close = self._audio.close
 
-    def whole(self, utt: str, speed: float = 1.0, with_energy: bool = False) -> Features:
-        """The energy is there if it was asked for, unless there are only another tool's features and no audio."""
-        self.notes = []
+    def frames(self, utt: str, speed: float = 1.0) -> Rows:
         stored = self._stored(utt, speed)
-        if stored and (stored.origin or not with_energy or "wav.scp" not in self.data):
-            with located(f"{self.data.path / 'feats.scp'}: {utt}"):
-                energy = stored.origin.log_energy() if stored.origin and with_energy else None
-                return Features(as_features(stored.location.load()), energy)
+        return self._computed(utt, speed).frames if stored is None else stored.read()
 
-        from subtools.features import from_audio
-
-        audio = self._audio[utt]
-        self.notes = from_audio.conversions(audio, self.options)
-        with located(f"{self.data.path}: utterance {utt}"):
-            return Features(*from_audio.compute(self.data, utt, audio, self.options, speed))
+    def with_energy(self, utt: str, speed: float) -> Features | None:
+        """None if there are only another tool's features, and no audio."""
+        if (stored := self._stored(utt, speed)) and stored.origin:
+            return Features(stored.read(), stored.origin.log_energy())
+        return self._computed(utt, speed) if stored is None or "wav.scp" in self.data else None
 
     def pieces(self, utt: str) -> Iterator[np.ndarray]:
-        """The frames of `whole` a piece at a time, so that memory does not grow with the recording."""
-        self.notes = []
-        stored = self._stored(utt, 1.0)
-        if stored and stored.frames > PIECE and stored.location.rows == ALL:
-            for first in range(0, stored.frames, PIECE):
-                rows = slice(first, min(first + PIECE, stored.frames))
-                with located(f"{self.data.path / 'feats.scp'}: {utt}"):
-                    piece = as_features(stored.location._replace(rows=rows).load())
-                yield piece
-        elif stored or self.options.subtract_mean:
-            yield self.whole(utt).frames
+        """The frames as they come, without waiting for the end of the audio."""
+        if stored := self._stored(utt, 1.0):
+            yield from blocks(stored)
+        elif self.options.subtract_mean:
+            yield from blocks(self._computed(utt, 1.0).frames)
         else:
             from subtools.features import from_audio
 
@@ -74,32 +75,50 @@ class FeatureReader:
             with located(f"{self.data.path}: utterance {utt}"):
                 yield from from_audio.pieces(self.data, utt, audio, self.options)
 
+    def _computed(self, utt: str, speed: float) -> Features:
+        from subtools.features import from_audio
+
+        audio = self._audio[utt]
+        self.notes = from_audio.conversions(audio, self.options)
+        with located(f"{self.data.path}: utterance {utt}"):
+            return from_audio.compute(self.data, utt, audio, self.options, speed)
+
     def _stored(self, utt: str, speed: float) -> Stored | None:
         """None if the features are to be computed."""
+        self.notes = []
         if not (entry := self.data.tables.get("feats.scp", {}).get(utt)):
             return None
-        with located(f"{self.data.path / 'feats.scp'}: {utt}"):
-            location = Location.parse(entry)
-            made = origin(location)
-            if not (misfit := self._misfit(utt, made, speed)):
-                shape = location.shape()
-                if shape[1:] == (self.options.dim,):
-                    return Stored(location, shape[0], made)
-                misfit = f"the features have shape {shape}, but the model takes dimension {self.options.dim}"
-            if "wav.scp" not in self.data:
-                raise UserError(f"{misfit}, and there is no wav.scp to compute them from")
+        with located(where := f"{self.data.path / 'feats.scp'}: {utt}"):
+            try:
+                return self._fitting(where, utt, Location.parse(entry), speed)
+            except (Misfit, FileNotFoundError) as error:
+                if "wav.scp" not in self.data:
+                    raise UserError(f"{describe(error)}, and there is no wav.scp to compute from") from None
         return None
 
-    def _misfit(self, utt: str, made: Origin | None, speed: float) -> str | None:
+    def _fitting(self, where: str, utt: str, location: Location, speed: float) -> Stored:
         if speed != 1:
-            return f"features at speed {speed:g} are needed (see examples.speeds)"
-        if made and made.options != self.options:
+            raise Misfit(f"features at speed {speed:g} are needed (see examples.speeds)")
+        if (made := origin(location)) and made.options != self.options:
             wanted, found = dict(self.options), dict(made.options)
             name = next(name for name in ("type", *wanted) if wanted[name] != found[name])
-            return f"the features were made with {name}={found[name]}, but the model takes {wanted[name]}"
-        if made and not made.is_from(self.data, utt):
-            return "the features are from other audio"
-        return None
+            raise Misfit(f"the features were made with {name}={found[name]}, but the model takes {wanted[name]}")
+        if (shape := location.shape())[1:] != (self.options.dim,):
+            raise Misfit(f"the features have shape {shape}, but the model takes dimension {self.options.dim}")
+        if not (made.is_from(self.data, utt) if made else self._lasts(utt, shape[0])):
+            raise Misfit("the features are from other audio")
+        return Stored(where, location, shape[0], made)
+
+    def _lasts(self, utt: str, frames: int) -> bool:
+        """Whether the audio has this length. It is taken on trust if it is gone, or would take a command to get."""
+        if is_command(self.data.tables.get("wav.scp", {}).get(self.data.recording(utt), "|")):
+            return True
+        seconds = frames * self.options.frame_shift / 1000
+        return not fingerprint(self.data, utt) or abs(self._audio[utt].seconds - seconds) <= LENGTH_SLACK
+
+
+class Misfit(UserError):
+    """Stored features that a model cannot use."""
 
 
 def shortcuts(data: DataDir) -> list[str]:

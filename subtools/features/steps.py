@@ -8,10 +8,11 @@ import numpy as np
 
 from subtools.data.archives import ArchiveWriter, Location, as_features
 from subtools.data.directory import AUDIO_TABLES, DataDir
-from subtools.data.edit import retire
+from subtools.data.edit import replace_table, retire
 from subtools.data.fanout import Result, fan_out
+from subtools.data.stamps import fingerprint
 from subtools.data.tables import format_table, write_table
-from subtools.data.utterances import AudioReader, fingerprint, in_recording_order, read_audio
+from subtools.data.utterances import AudioReader, in_recording_order, read_audio
 from subtools.errors import UserError, located
 from subtools.features.options import FbankOptions, FeatureOptions, MfccOptions
 from subtools.features.stored import FeatureSettings, origin
@@ -62,7 +63,7 @@ def warm_up(options: FeatureOptions) -> None:
     from subtools.data.compression import compress
     from subtools.features.from_audio import extractor_for
 
-    compress(extractor_for(options)([np.zeros(options.length + 9 * options.shift, np.float32)]).features)
+    compress(extractor_for(options)([np.zeros(options.length + 9 * options.shift, np.float32)]).frames[:])
 
 
 def _features_job(data: DataDir, out: Path, settings: FeatureSettings) -> dict[str, Result]:
@@ -73,15 +74,15 @@ def _features_job(data: DataDir, out: Path, settings: FeatureSettings) -> dict[s
     with ArchiveWriter(out, settings.compress) as feats, ArchiveWriter(out.with_suffix(".energy")) as energies:
         for utt, audio in read_audio(data):
             with located(f"{data.path}: utterance {utt}"):
-                frames = from_audio.compute(data, utt, audio, options)
-            if not len(frames.features) or audio.seconds < options.min_duration:
-                limit = "min-duration" if len(frames.features) else "one frame"
+                frames, log_energy = from_audio.compute(data, utt, audio, options)
+            if not len(frames) or audio.seconds < options.min_duration:
+                limit = "min-duration" if len(frames) else "one frame"
                 results[utt] = {"skipped": f"{audio.seconds:g} s is shorter than {limit}"}
                 continue
             results[utt] = {
-                "feats": feats.write(utt, frames.features),
-                "energy": energies.write(utt, frames.log_energy),
-                "frames": len(frames.features),
+                "feats": feats.write(utt, frames),
+                "energy": energies.write(utt, log_energy),
+                "frames": len(frames),
                 "seconds": round(audio.seconds, 6),
                 "audio": fingerprint(data, utt),
                 "notes": from_audio.conversions(audio, options),
@@ -98,10 +99,12 @@ def make_vad(
     path: Path, vad: EnergyVad, jobs: Jobs, log_dir: Path | None = None, archive_dir: Path | None = None
 ) -> None:
     data = DataDir.read(path, [*AUDIO_TABLES, "feats.scp"])
-    data = data.subset([utt for utt in data.utterances if utt in data["feats.scp"]])
+    if not (utts := [utt for utt in data.utterances if utt in data["feats.scp"]]):
+        raise UserError(f"{path / 'feats.scp'}: none of the utterances is there; make the features again")
+    data = data.subset(utts)
     settings = VadSettings(vad=vad, kaldi_features=_options_left_by_kaldi(path))
     output = fan_out(_vad_job, data, settings, *places("vad", path, log_dir, archive_dir), jobs)
-    write_table(path / "vad.scp", output.script("vad"))
+    replace_table(path, "vad.scp", output.script("vad"))
     voiced = sum(output.column("voiced").values()) / sum(output.column("frames").values())
     logger.info(f"{path}: {voiced:.0%} of the frames are voiced")
 

@@ -7,6 +7,7 @@ its audio. It is found from the entry, so it follows the features through any su
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,11 +15,18 @@ from subtools.data.archives import Location
 from subtools.data.directory import DataDir
 from subtools.data.fanout import Result, record_beside
 from subtools.data.matrices import ALL
-from subtools.data.utterances import fingerprint
+from subtools.data.rows import Rows
+from subtools.data.stamps import fingerprint
+from subtools.data.utterances import read_audio
 from subtools.errors import UserError
 from subtools.features.options import FeatureOptions
 from subtools.files import read_json
 from subtools.options import Options
+
+
+class Features(NamedTuple):
+    frames: Rows  # Audio shorter than one frame has none.
+    log_energy: np.ndarray
 
 
 class FeatureSettings(Options):
@@ -63,8 +71,16 @@ def _archive(path: str) -> tuple[FeatureOptions, dict[str, Result]] | None:
 
 
 def check_origins(data: DataDir) -> None:
-    """Raise an error if features of ours were made from other audio than the directory now has."""
-    for utt, entry in data.tables.get("feats.scp", {}).items():
-        location = Location.parse(entry)
-        if location.rows == ALL and (made := origin(location)) and not made.is_from(data, utt):
-            raise UserError(f"{data.path / 'feats.scp'}: {utt} is left over from other audio; make the features again")
+    """Raise an error if features of ours are of several kinds, or from other audio than the directory now has."""
+    scp = data.path / "feats.scp"
+    locations = {utt: Location.parse(entry) for utt, entry in data.tables.get("feats.scp", {}).items()}
+    origins = {utt: made for utt, location in locations.items() if location.rows == ALL and (made := origin(location))}
+    if len(kinds := {made.options: utt for utt, made in origins.items()}) > 1:
+        raise UserError(f"{scp}: {' and '.join(list(kinds.values())[:2])} were made with different options")
+    if doubtful := [utt for utt, made in origins.items() if not made.is_from(data, utt)]:  # Perhaps only copied.
+        from subtools.features.from_audio import compute
+
+        for utt, audio in read_audio(data.subset(doubtful)):
+            stored, fresh = origins[utt].log_energy(), compute(data, utt, audio, origins[utt].options).log_energy
+            if stored.shape != fresh.shape or not np.allclose(stored, fresh, atol=0.01):
+                raise UserError(f"{scp}: {utt} is left over from other audio; make the features again")

@@ -13,7 +13,7 @@ from subtools.data.archives import Location, as_features, load
 from subtools.data.directory import DataDir
 from subtools.data.fanout import Work, fan_out
 from subtools.data.objects import encode_object
-from subtools.data.utterances import file_stamps
+from subtools.data.stamps import file_stamps
 from subtools.errors import UserError, located
 from subtools.features.stored import origin
 from subtools.files import digest, locked, read_json, remove, write_json

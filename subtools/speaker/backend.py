@@ -24,8 +24,9 @@ class Backend:
     @classmethod
     def load(cls, model: SpeakerModel) -> Self:
         try:
-            return cls(safetensors.numpy.load((model.path / FILE).read_bytes())["mean"])
-        except (safetensors.SafetensorError, KeyError):
+            mean = safetensors.numpy.load((model.path / FILE).read_bytes())["mean"]
+            return cls(mean.reshape(model.description.network.embedding_dim))
+        except (safetensors.SafetensorError, KeyError, ValueError):
             raise UserError(f"{model.path / FILE}: damaged; make it again with `subtools speaker backend`") from None
 
     def save(self, model: SpeakerModel) -> None:

@@ -1,5 +1,6 @@
 """Extracting embeddings, and reading them back for the model that made them."""
 
+import itertools
 import logging
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,6 +13,7 @@ from pydantic import Field
 from subtools.data.archives import ArchiveWriter, Location
 from subtools.data.directory import DataDir
 from subtools.data.fanout import Result, fan_out, record_beside
+from subtools.data.rows import Rows
 from subtools.data.tables import read_table, write_table
 from subtools.errors import UserError, examples, located
 from subtools.features.frontend import TABLES
@@ -38,30 +40,31 @@ class Embedder:
         self._engine = load_engine(model, gpu, precision, threads)
         self._shortest = model.description.network.context + 1
 
-    def embed(self, inputs: Iterable[tuple[Key, np.ndarray]]) -> Iterator[tuple[Key, np.ndarray]]:
-        """From the front end's (time, dim) frames to an embedding, in the same order."""
-        waiting, frames_waiting = [], 0
-        for key, frames in inputs:
-            waiting.append((key, self._pieces(frames)))
-            frames_waiting += len(frames) + self._shortest
-            if frames_waiting >= FRAMES_AT_ONCE:
-                yield from self._run(waiting)
-                waiting, frames_waiting = [], 0
-        if waiting:
-            yield from self._run(waiting)
+    def embed(self, inputs: Iterable[tuple[Key, Rows]]) -> Iterator[tuple[Key, np.ndarray]]:
+        """From the front end's frames to an embedding, in the same order. Neighbours' keys must differ."""
+        pieces = ((key, piece) for key, frames in inputs for piece in self._pieces(frames))
+        for key, outputs in itertools.groupby(self._run(pieces), key=lambda pair: pair[0]):
+            yield key, np.mean([output for _, output in outputs], axis=0)
 
-    def _pieces(self, frames: np.ndarray) -> list[np.ndarray]:
+    def _pieces(self, frames: Rows) -> Iterator[np.ndarray]:
         if not len(frames):
-            frames = np.zeros((1, frames.shape[1]), np.float32)
+            frames = np.zeros((1, frames[:].shape[1]), np.float32)
         if len(frames) < self._shortest:
-            frames = frames[np.arange(self._shortest) % len(frames)]  # Repeated, as in training.
+            frames = frames[:][np.arange(self._shortest) % len(frames)]  # Repeated, as in training.
         count = math.ceil(len(frames) / max(LONGEST_PIECE, 2 * self._shortest))
-        return np.array_split(np.require(frames, np.float32, ["C", "W"]), count)
+        for start, stop in itertools.pairwise(len(frames) * piece // count for piece in range(count + 1)):
+            yield np.require(frames[start:stop], np.float32, ["C", "W"])
 
-    def _run(self, waiting: Sequence[tuple[Key, list[np.ndarray]]]) -> Iterator[tuple[Key, np.ndarray]]:
-        outputs = iter(self._engine([piece for _, pieces in waiting for piece in pieces]))
-        for key, pieces in waiting:
-            yield key, np.mean([next(outputs) for _ in pieces], axis=0)
+    def _run(self, pieces: Iterable[tuple[Key, np.ndarray]]) -> Iterator[tuple[Key, np.ndarray]]:
+        keys, waiting, count = [], [], 0
+        for key, piece in pieces:
+            keys.append(key)
+            waiting.append(piece)
+            if (count := count + len(piece)) >= FRAMES_AT_ONCE:
+                yield from zip(keys, self._engine(waiting))
+                keys, waiting, count = [], [], 0
+        if waiting:
+            yield from zip(keys, self._engine(waiting))
 
 
 class EmbedSettings(Options):

@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import zlib
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import NamedTuple
 from subtools.data.archives import ArchiveWriter
 from subtools.data.directory import DataDir
 from subtools.data.fanout import Result, fan_out
+from subtools.data.rows import checksum
 from subtools.data.tables import format_table
 from subtools.errors import UserError
 from subtools.features.frontend import TABLES, FrontEnd
@@ -73,9 +73,9 @@ def prepare(config: SpeakerConfig, path: Path, jobs: Jobs) -> Examples:
     examples = Examples(settings.frontend, [], [], [])
     natural_speed = min(settings.speeds, key=lambda speed: abs(speed - 1))
     for utt, result in output.results.items():
-        for speed, frames, location, checksum in result["copies"]:
+        for speed, frames, location, crc in result["copies"]:
             prefix = "" if speed == 1 else f"sp{speed:g}-"
-            example = Example(prefix + utt, prefix + data.utt2spk[utt], frames, f"{output.folder}/{location}", checksum)
+            example = Example(prefix + utt, prefix + data.utt2spk[utt], frames, f"{output.folder}/{location}", crc)
             if utt not in held_out:
                 examples.train.append(example)
             if speed == natural_speed:
@@ -94,7 +94,7 @@ def _inputs_job(data: DataDir, out: Path, settings: InputSettings) -> dict[str, 
     with ArchiveWriter(out, compress=True) as archive:
         for utt, speed, frames, notes in settings.frontend.inputs(data, settings.speeds):
             if len(frames):
-                copy = (speed, len(frames), archive.write(utt, frames), zlib.crc32(frames.tobytes()))
+                copy = (speed, len(frames), archive.write(utt, frames), checksum(frames))
                 results[utt] = {"copies": [*results[utt].get("copies", []), copy], "notes": notes}
     return results
 

@@ -78,7 +78,7 @@ def test_leftovers_from_other_audio(data):
     soundfile.write(wav, voice(2), RATE)
     assert "utt2dur: s0-0 has 1.00 s, but its audio lasts 2.00 s" in refused("data", "validate", data)
     (data / "utt2dur").unlink()
-    assert "feats.scp: s0-0 has 0.98 s" in refused("data", "validate", data)
+    assert "feats.scp: s0-0 is left over from other audio" in refused("data", "validate", data)
 
 
 def test_fix_says_what_it_drops_and_keeps_every_backup(data):
