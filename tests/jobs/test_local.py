@@ -25,7 +25,7 @@ def test_kaldis_command_line_and_log():
 
 def test_failures_are_reported_and_can_be_picked_up():
     command = ["JOB=1:3", "log.JOB", "echo", "JOB", ">>", "ran", ";", "[", "JOB", "=", "1", "-o", "-e", "mended", "]"]
-    assert "2 / 3 failed, log is in log.2" in refused("run", *command)
+    assert "2 / 3 failed, log is in log.*" in refused("run", *command)
     Path("mended").touch()
     refused("run", "--pick", "incomplete", *command)
     subtools("run", "--pick", "failed", *command)

@@ -1,0 +1,10 @@
+"""The options that choose devices, for every command that runs a network."""
+
+from typing import Annotated
+
+from typer import Option
+
+GpuId = Annotated[str, Option(help="The GPUs to use, as in 0,1,2. They count within CUDA_VISIBLE_DEVICES.")]
+Nproc = Annotated[
+    int | None, Option(min=1, help="Use this many GPUs, those with most free memory, or else this many CPU processes.")
+]
