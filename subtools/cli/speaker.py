@@ -8,11 +8,12 @@ from typing import Annotated
 from typer import Argument, BadParameter, Option
 
 from subtools.cli.common import Cmd, Config, Data, ModelDir, Nj, Overrides, Threads, command_group
+from subtools.cli.devices import GpuId, Nproc
 from subtools.data.directory import DataDir
 from subtools.data.trials import read_trials
 from subtools.errors import UserError, located
 from subtools.files import read_json, write_json
-from subtools.inference.devices import Precision, parse_gpu_id
+from subtools.inference.devices import Precision, for_inference
 from subtools.jobs.dispatch import LOCAL, Jobs
 from subtools.speaker import embed as embedding
 from subtools.speaker import metrics
@@ -42,12 +43,14 @@ def embed(
     out: Path,
     nj: Nj = 1,
     cmd: Cmd = LOCAL,
-    gpu_id: Annotated[str, Option(help="The GPU to use; by default the CPU.")] = "",
+    gpu_id: GpuId = "",
+    nproc: Nproc = None,
     precision: Annotated[Precision, Option(help="bf16 needs a GPU.")] = "fp32",
     threads: Threads = None,
 ) -> None:
     """Extract an embedding for each utterance: OUT/xvector.scp. DATA needs only wav.scp."""
-    embedding.embed(SpeakerModel.read(model), data, out, Jobs(nj, cmd), parse_gpu_id(gpu_id), precision, threads)
+    jobs, devices = for_inference(Jobs(nj, cmd), gpu_id, nproc, threads)
+    embedding.embed(SpeakerModel.read(model), data, out, jobs, devices, precision)
 
 
 @app.command()

@@ -24,6 +24,7 @@ from subtools.data.tables import Table, write_table
 from subtools.errors import UserError, describe, examples
 from subtools.files import check_format, digest, locked, read_json, remove, remove_partials, staged, write_json
 from subtools.jobs.dispatch import Jobs
+from subtools.jobs.nfs import await_files
 
 FORMAT = 1
 MOST_SKIPPED = 0.05
@@ -96,6 +97,7 @@ def _run(folder: Path, parts: list[DataDir], log: Path, cmd: str) -> None:
         for file in sorted(folder.glob("*.error")):
             raise UserError(f"{read_json(file)} (log: {log}.{file.stem}.log)") from None
         raise
+    await_files(file.with_suffix(".json") for file in inputs)
     for file in inputs:
         file.unlink()
 

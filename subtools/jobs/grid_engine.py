@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Collection
 from contextlib import suppress
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 from xml.etree import ElementTree
@@ -99,7 +100,7 @@ class GridEngine(Scheduler):
         if "-w" in words or not self._resources:
             return ""
         trial = words[:1]
-        for before, word in zip(words, words[1:]):
+        for before, word in pairwise(words):
             if before != "-l":
                 trial.append(word)
             elif fixed := [

@@ -165,7 +165,7 @@ class _Waiting:
                 asked = time.monotonic()
 
     def _statuses(self) -> dict[int, int]:
-        ended = (re.fullmatch(r"(\d+)\.(\d+)", name) for name in os.listdir(self.folder))
+        ended = (re.fullmatch(r"(\d+)\.(\d+)", file.name) for file in self.folder.iterdir())
         return {int(match[1]): int(match[2]) for match in ended if match}
 
     def _states(self) -> dict[int, State]:

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
-from pydantic import Field
 
 from subtools.data.archives import ArchiveWriter, Location
 from subtools.data.directory import DataDir
@@ -19,10 +18,9 @@ from subtools.errors import UserError, examples, located
 from subtools.features.frontend import TABLES
 from subtools.features.reader import shortcuts
 from subtools.features.steps import warm_up
-from subtools.inference.devices import Precision
+from subtools.inference.devices import Devices, Precision
 from subtools.inference.engines import load_engine
 from subtools.jobs.dispatch import Jobs
-from subtools.jobs.local import available_cores
 from subtools.options import Options
 from subtools.speaker.model import SpeakerModel
 
@@ -71,17 +69,13 @@ class EmbedSettings(Options):
     model_id: str
     model: Path
     precision: Precision
-    gpu: int | None
-    threads: int = Field(gt=0)
+    devices: Devices
 
 
-def embed(
-    model: SpeakerModel, path: Path, out: Path, jobs: Jobs, gpu: int | None, precision: Precision, threads: int | None
-) -> None:
+def embed(model: SpeakerModel, path: Path, out: Path, jobs: Jobs, devices: Devices, precision: Precision) -> None:
     data = DataDir.read(path, TABLES)
-    threads = threads or (max(1, available_cores() // min(jobs.nj, len(data.utterances))) if jobs.here else 1)
     settings = EmbedSettings(
-        model_id=model.description.id, model=model.path.absolute(), precision=precision, gpu=gpu, threads=threads
+        model_id=model.description.id, model=model.path.absolute(), precision=precision, devices=devices
     )
     output = fan_out(
         _embed_job, data, settings, out / "xvector", out / "log/embed", jobs,
@@ -93,7 +87,7 @@ def embed(
 
 def _embed_job(data: DataDir, out: Path, settings: EmbedSettings) -> dict[str, Result]:
     model = SpeakerModel.read(settings.model, settings.model_id)
-    embedder = Embedder(model, settings.gpu, settings.precision, settings.threads)
+    embedder = Embedder(model, settings.devices.gpu_for(int(out.name)), settings.precision, settings.devices.threads)
     inputs = (((utt, notes), frames) for utt, _, frames, notes in model.description.frontend.inputs(data))
     with ArchiveWriter(out) as archive:
         return {

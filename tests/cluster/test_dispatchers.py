@@ -84,12 +84,13 @@ def test_a_warning_reaches_the_command_which_has_time_to_act(cluster):
 def test_what_only_the_scheduler_knows(cluster):
     """Each of these waits for the dispatcher's rare questions, so they run side by side."""
     submit, query, cancel = (names[cluster.kind] for names in (SUBMIT, QUERY, CANCEL))
-    hold, job_id = {"sge": ("-a 203001010000", "$JOB_ID"), "slurm": ("-b now+1hour", "$SLURM_JOB_ID")}[cluster.kind]
+    hold = {"sge": "-a 203701010000", "slurm": "-b now+1hour"}[cluster.kind]
     wrap(submit, f'case $CASE in flaky) mkdir once 2>/dev/null && echo "commlib error: timed out" >&2 && exit 1;;\n'
          f'deleted) {shutil.which(submit)} "$@" | tee id; {cancel} $(<id) >&2; exit;; esac')  # fmt: skip
     wrap(query, "[[ $CASE != flaky ]] || { echo >>queries; echo 'no answer' >&2; exit 1; }")
+    kill = {"sge": "qdel '$JOB_ID'", "slurm": "scancel -f -s KILL '$SLURM_JOB_ID'"}[cluster.kind]
     lines = {
-        "killed": f"log.killed echo last words \\; {cancel} {'-s KILL -f ' * (cluster.kind == 'slurm')}'{job_id}' \\; sleep 300",
+        "killed": f"log.killed echo last words \\; {kill} \\; sleep 300",
         "deleted": f"{hold} log.deleted true",
         "threads": "--num-threads 99 log.threads true",
         "memory": "--mem 900G log.memory true",
