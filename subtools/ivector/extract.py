@@ -68,7 +68,8 @@ def extract_ivectors(
     _loaded[model.id] = model
 
     def warm_up() -> None:
-        OnlineIvectors(model, options).accept(np.zeros((model.right_context + 1, model.feature_dim), np.float32))
+        with located(extractor):
+            OnlineIvectors(model, options).accept(np.zeros((model.right_context + 1, model.feature_dim), np.float32))
 
     stem, log = out / "ivector_online", out / "log/extract_ivectors"
     scp = fan_out(_job, data, settings, stem, log, jobs, keep="speaker", warm_up=warm_up).script("ivectors")
@@ -97,8 +98,9 @@ def _job(data: DataDir, out: Path, settings: Settings) -> dict[str, Result]:
             history = None
             for utt in utts:
                 frames = load_features(data, utt, extractor.feature_dim, extractor.features)
-                stream = OnlineIvectors(extractor, settings.options, history)
-                rows = np.concatenate([stream.accept(frames, _weights(data, utt, len(frames))), stream.finish()])
+                stream, weights = OnlineIvectors(extractor, settings.options, history), _weights(data, utt, len(frames))
+                with located(f"{data.path / 'feats.scp'}: {utt}"), np.errstate(all="ignore"):
+                    rows = np.concatenate([stream.accept(frames, weights), stream.finish()])
                 results[utt], history = {"ivectors": archive.write(utt, rows)}, stream.history
     return results
 

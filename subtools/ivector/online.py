@@ -12,7 +12,6 @@ from subtools.ivector.posteriors import select
 from subtools.ivector.projection import splice
 from subtools.ivector.solver import estimate
 from subtools.ivector.ubm import powers
-from subtools.ivector.variability import unpacking
 
 BLOCK = 1000  # Frames worked on at a time, which bounds the memory.
 TILE = 48  # Frames in a matrix product.
@@ -32,8 +31,10 @@ class OnlineIvectors:
 
     def __init__(self, extractor: Extractor, options: ExtractOptions, history: History | None = None) -> None:
         self._extractor, self._options = extractor, options
-        self._cmvn = OnlineCmvn(extractor.global_stats, extractor.cmvn, history.cmvn_stats if history else None)
         dim = extractor.dim
+        if history and (len(history.linear), history.cmvn_stats.shape) != (dim, extractor.global_stats.shape):
+            raise UserError("the speaker's history comes from another i-vector extractor")
+        self._cmvn = OnlineCmvn(extractor.global_stats, extractor.cmvn, history.cmvn_stats if history else None)
         self._quadratic = history.quadratic.copy() if history else np.zeros(dim * (dim + 1) // 2, np.float32)
         self._linear = history.linear.copy() if history else np.zeros(dim)
         self._count = history.scaled_count if history else 0.0
@@ -51,7 +52,7 @@ class OnlineIvectors:
         """
         if frames.shape[1] != (dim := self._extractor.feature_dim):
             raise UserError(f"the features have dimension {frames.shape[1]}, but the i-vector extractor takes {dim}")
-        weights = np.ones(len(frames), np.float32) if weights is None else weights
+        weights = np.ones(len(frames), np.float32) if weights is None else np.broadcast_to(weights, len(frames))
         self._weights = np.concatenate([self._weights, weights], dtype=np.float32)
         rows = [np.zeros((0, self._extractor.dim), np.float32)]
         for first in range(0, len(frames), BLOCK):
@@ -95,10 +96,11 @@ class OnlineIvectors:
         scores = extractor.ubm.log_likelihoods(powers(tiles[0]))
         scores, projected = (array.reshape(-1, array.shape[-1])[skip : skip + used] for array in (scores, tiles[-1]))
 
-        gaussians, shares, _ = select(scores, options.num_gselect, options.min_post, weights)
+        gaussians, shares, log_likelihood = select(scores, options.num_gselect, options.min_post, weights)
         self._count = estimate(
-            projected, gaussians, shares * options.posterior_scale, float(options.max_count),
-            *extractor.tables, unpacking(extractor.dim),
+            projected, gaussians, shares * options.posterior_scale, float(options.max_count), *extractor.tables,
             self._quadratic, self._linear, self._count, self._ivector, rows,
         )  # fmt: skip
+        if not np.isfinite(log_likelihood + rows.sum()):
+            raise UserError("the i-vectors are not finite: the features or the extractor hold impossible values")
         return rows

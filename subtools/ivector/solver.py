@@ -23,7 +23,6 @@ def estimate(
     means: np.ndarray,
     first: np.ndarray,
     second: np.ndarray,
-    unpacking: np.ndarray,
     quadratic: np.ndarray,
     linear: np.ndarray,
     count: float,
@@ -33,7 +32,7 @@ def estimate(
     """Fill `rows`, each from its part of the frames. Updates `quadratic`, `linear` and `ivector`; returns the count."""
     period, dim = len(frames) // len(rows), frames.shape[1]
     counts, sums = np.zeros(len(means), f32), np.zeros(means.shape, f32)
-    met, matrix = np.empty(len(means), np.uint32), np.empty(unpacking.shape, f32)
+    met, matrix = np.empty(len(means), np.uint32), np.empty((len(linear), len(linear)), f32)
     change = np.empty(len(linear), f32)
     for row in range(len(rows)):
         distinct = 0
@@ -55,8 +54,9 @@ def estimate(
             _add(quadratic, counts[gaussian], second[gaussian])
             counts[gaussian], sums[gaussian] = 0, 0
         for i in range(len(matrix)):
-            for j in range(len(matrix)):
-                matrix[i, j] = quadratic[unpacking[i, j]]
+            lower = quadratic[i * (i + 1) // 2 :]
+            for j in range(i + 1):
+                matrix[i, j] = matrix[j, i] = lower[j]
             matrix[i, i] += max(count / max_count, 1) if max_count else 1
         _solve(matrix, linear, ivector)
         rows[row] = ivector

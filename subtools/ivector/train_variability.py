@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from subtools.ivector.variability import AT_ONCE, Variability, pack, unpacking
+from subtools.ivector.variability import AT_ONCE, Variability, pack, unpack
 
 PRIOR_OFFSET = 100.0  # To start with, as in Kaldi.
 VARIANCE_FLOOR = 0.1  # Of the Gaussians' average covariance, as in Kaldi.
 LEAST_COUNT = 1.0  # A Gaussian with less is left as it is.
-START = 0.1
+START = 0.1  # How far the first loadings move a mean, in standard deviations.
 
 Sums = dict[str, np.ndarray]
 
@@ -48,7 +48,7 @@ def expect(model: Variability, batches: Iterable[tuple[np.ndarray, np.ndarray]])
         sums = sums.reshape(len(sums), -1)
         linear = sums @ first
         linear[:, 0] += model.prior_offset
-        squares, log_determinant = _invert((counts @ second).take(unpacking(dim), axis=1) + np.eye(dim))
+        squares, log_determinant = _invert(unpack(counts @ second, dim) + np.eye(dim))
         ivectors = np.einsum("uij,uj->ui", squares, linear)
         squares += ivectors[:, :, None] * ivectors[:, None, :]
         cross += sums.T @ ivectors
@@ -84,7 +84,7 @@ def maximise(model: Variability, moments: Moments, sums: Sums) -> Variability:
     for start in range(0, len(used), AT_ONCE):
         part = used[start : start + AT_ONCE]
         cross = sums["cross"][part].mT
-        loadings[part] = np.linalg.solve(sums["by_gaussian"][part].take(unpacking(model.dim), axis=1), cross).mT
+        loadings[part] = np.linalg.solve(unpack(sums["by_gaussian"][part], model.dim), cross).mT
         covariances = (moments.scatters[part] - loadings[part] @ cross) / moments.counts[part, None, None]
         variances, directions = np.linalg.eigh(whiten @ covariances @ whiten.T)
         roots = whiten.T @ directions / np.sqrt(variances.clip(1))[:, None, :]

@@ -1,7 +1,6 @@
 """The total-variability model (final.ie): how an i-vector moves the mean of each Gaussian."""
 
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 from typing import Self
 
@@ -75,9 +74,7 @@ def pack(matrices: np.ndarray) -> np.ndarray:
     return matrices.reshape(len(matrices), -1).take(np.flatnonzero(np.tri(matrices.shape[1])), axis=1)
 
 
-@lru_cache(maxsize=4)
-def unpacking(dim: int) -> np.ndarray:
-    """The (dim, dim) indices that make a packed matrix whole."""
+def unpack(triangles: np.ndarray, dim: int) -> np.ndarray:
     places = np.zeros((dim, dim), np.uint32)
     places[np.tril_indices(dim)] = np.arange(dim * (dim + 1) // 2)
-    return np.maximum(places, places.T)
+    return triangles.take(np.maximum(places, places.T), axis=1)

@@ -118,11 +118,17 @@ def test_silence_and_single_frames_are_finite(our_extractor):
     assert all(np.isfinite(rows).all() for rows in ivectors.values())
 
 
-def test_features_of_another_dimension_are_refused(our_extractor):
+@pytest.mark.parametrize(
+    ("frames", "message"),
+    [
+        (np.ones((20, 16)), "the features have dimension 16, but the i-vector extractor takes 13"),
+        (np.full((20, 13), 1e30), "the i-vectors are not finite"),
+    ],
+)
+def test_unusable_features_are_refused(our_extractor, frames, message):
     Path("data").mkdir()
-    kaldiio.save_ark("feats.ark", {"wide": np.ones((20, 16))}, scp="data/feats.scp")
-    message = refused("ivector", "extract", "data", our_extractor, "out")
-    assert "data/feats.scp: wide: the features have dimension 16, but the i-vector extractor takes 13" in message
+    kaldiio.save_ark("feats.ark", {"utt": frames}, scp="data/feats.scp")
+    assert f"data/feats.scp: utt: {message}" in refused("ivector", "extract", "data", our_extractor, "out")
     assert not Path("out/ivector_online.scp").exists()
 
 

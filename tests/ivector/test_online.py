@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
+from subtools.errors import UserError
 from subtools.ivector.extractor import Extractor
 from subtools.ivector.online import OnlineIvectors
 from subtools.ivector.options import ExtractOptions
@@ -46,6 +47,12 @@ def test_an_utterance_without_frames_gives_no_rows_and_keeps_the_history(extract
     rows, history = estimate(extractor, [], earlier)
     assert rows.shape == (0, 10)
     assert_array_equal(history.linear, earlier.linear)
+
+
+def test_the_history_of_another_extractor_is_refused(extractor):
+    _, history = estimate(extractor, [FRAMES[:20]])
+    with pytest.raises(UserError, match="another i-vector extractor"):
+        estimate(extractor, [], history._replace(linear=np.zeros(3)))
 
 
 def test_weightless_frames_leave_the_prior(extractor):
