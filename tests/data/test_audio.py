@@ -139,3 +139,11 @@ def test_bad_segments(times, message):
 def test_bad_audio(make, message):
     with pytest.raises(UserError, match=message):
         read(make())
+
+
+@pytest.mark.parametrize("subtype", ["GSM610", "G721_32", "IMA_ADPCM"])
+def test_segments_of_codings_that_cannot_seek(subtype):
+    whole = read(file := saved(subtype=subtype))
+    cut = read(file, {"a": "r 1 2", "b": "r 0.5 1.5", "c": "r 2 2.5"})
+    for utt, (start, stop) in {"a": (16000, 32000), "b": (8000, 24000), "c": (32000, 40000)}.items():
+        assert_array_equal(cut[utt], whole[start:stop])

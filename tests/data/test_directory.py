@@ -184,3 +184,29 @@ def test_trials(data):
     subtools("data", "trials", "--same", "spk2gender", "--max-trials", 6, data, "some")
     some = set(Path("some").read_text().splitlines())
     assert len(some) == 6 and some < set(lines)
+
+
+def test_fix_leaves_other_tables_alone_and_satisfies_validate(data):
+    write(data / "utt2spk_orig", {"old": "s9"})
+    utts = list(table(data / "utt2spk"))
+    write(data / "reco2dur", dict.fromkeys(utts[1:], 1))
+    write(data / "utt2dur", dict.fromkeys(utts, 1.07) | {utts[1]: -1})
+    script("utils/fix_data_dir.sh", "--utt_extra_files", "", data)
+    assert table(data / "utt2spk_orig") == {"old": "s9"}
+    assert "4 utterances" in subtools("data", "validate", data)
+
+
+def test_validate_ignores_what_it_is_told_to(data):
+    subtools("feats", "fbank", "--frame-length=128", "--frame-shift=32", data)
+    subtools("data", "validate", data)
+    write(data / "text", {"s0-0": "alone"})
+    Path(table(data / "wav.scp")["s0-0"]).unlink()
+    script("utils/validate_data_dir.sh", "--no-text", "--no-wav", data)
+
+
+def test_validate_notices_mixed_features(data):
+    subtools("feats", "fbank", "--num-mel-bins=13", data)
+    fbank = table(data / "feats.scp")
+    subtools("feats", "mfcc", data)
+    write(data / "feats.scp", table(data / "feats.scp") | {"s0-0": fbank["s0-0"]})
+    assert "different options" in refused("data", "validate", data)

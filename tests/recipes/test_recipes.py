@@ -80,9 +80,12 @@ def test_mistakes_end_the_run(demo, arguments, message):
     assert message in result.stderr and "Traceback" not in result.stderr and "Stage 5" not in result.stderr
 
 
-def test_parse_options_in_a_users_script():
+@pytest.mark.parametrize("own", ["", "config=; die() { :; }"])
+def test_parse_options_in_a_users_script(own):
     Path("defaults").write_text("nj=7\nname=low\n")
-    Path("s.sh").write_text(f"nj=1 name= fast=false\n. '{ROOT}/utils/parse_options.sh'\necho \"$nj|$name|$fast|$*\"")
+    Path("s.sh").write_text(
+        f"{own}\nnj=1 name= fast=false\n. '{ROOT}/utils/parse_options.sh'\necho \"$nj|$name|$fast|$*\""
+    )
     output = subprocess.check_output(
         ["bash", "s.sh", "--name", '$(a) "b"', "--config", "defaults", "--fast", "true", "x", "y"]
     )

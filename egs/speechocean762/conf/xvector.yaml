@@ -3,7 +3,7 @@ task: speaker
 
 frontend:
   features: {type: fbank, conf: conf/fbank.conf}
-  cmvn: {type: sliding, cmn_window: 300, center: true}
+  cmvn: {type: sliding, cmn_window: 1000, center: true}
   vad: {conf: conf/vad.conf}
 
 examples:
@@ -12,12 +12,10 @@ examples:
 
 network:
   layers:
-    - {dim: 256, kernel: 5, stride: 2}
+    - {dim: 256, kernel: 3, stride: 2}
     - {dim: 256, kernel: 3, residual: true}
-    - {dim: 256, kernel: 3, dilation: 2, residual: true}
-    - {dim: 256, kernel: 3, dilation: 3, residual: true}
-    - {dim: 768}
-  embedding_dim: 192
+    - {dim: 1536}
+  embedding_dim: 256
   batch_norm_embedding: true
 
 head: {type: aam, margin: 0.2, margin_warmup: 0.3}
