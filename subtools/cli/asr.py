@@ -8,12 +8,14 @@ from typing import Annotated, Any
 from typer import Argument, BadParameter, Option
 
 from subtools.asr.lang import RESERVED, Lang, read_lexicon, read_texts, read_transcripts, spell, text_file
+from subtools.cli import asr_acoustic
 from subtools.cli.common import Data, ModelDir, command_group
 from subtools.data.tables import read_table
 from subtools.errors import UserError, examples, located
 from subtools.files import read_json, write_json, write_text
 
 app = command_group()
+app.add_typer(asr_acoustic.app)
 logger = logging.getLogger(__name__)
 LangDir = Annotated[Path, Argument(help="A lang directory.")]
 Stored = Annotated[float | None, Option(help="Stored with the graph, for decoding.")]

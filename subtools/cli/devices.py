@@ -4,7 +4,10 @@ from typing import Annotated
 
 from typer import Option
 
+from subtools.inference.devices import Precision
+
 GpuId = Annotated[str, Option(help="The GPUs to use, as in 0,1,2. They count within CUDA_VISIBLE_DEVICES.")]
 Nproc = Annotated[
     int | None, Option(min=1, help="Use this many GPUs, those with most free memory, or else this many CPU processes.")
 ]
+PrecisionFlag = Annotated[Precision, Option(help="int8 is for the CPU, and bf16 for a GPU.")]

@@ -75,11 +75,11 @@ def from_config(config: Config, data: Data, overrides: Overrides = None, nj: Nj 
     """Compute the features and the VAD that an experiment's config names."""
     from subtools.cli.tasks import read_config
 
-    frontend = read_config(config, overrides).frontend
+    settings = read_config(config, overrides)
     with locked(data / "data/.lock"):  # Another experiment's features must not come between the two steps.
-        make_features(data, FeatureSettings(features=frontend.features), Jobs(nj, cmd))
-        if frontend.vad:
-            make_vad(data, frontend.vad, Jobs(nj, cmd))
+        make_features(data, FeatureSettings(features=settings.frontend.features), Jobs(nj, cmd))
+        if settings.task == "speaker" and settings.frontend.vad:
+            make_vad(data, settings.frontend.vad, Jobs(nj, cmd))
 
 
 @app.command()

@@ -8,12 +8,12 @@ from typing import Annotated
 from typer import Argument, BadParameter, Option
 
 from subtools.cli.common import Cmd, Config, Data, ModelDir, Nj, Overrides, Threads, command_group
-from subtools.cli.devices import GpuId, Nproc
+from subtools.cli.devices import GpuId, Nproc, PrecisionFlag
 from subtools.data.directory import DataDir
 from subtools.data.trials import read_trials
 from subtools.errors import UserError, located
 from subtools.files import read_json, write_json
-from subtools.inference.devices import Precision, for_inference
+from subtools.inference.devices import for_inference
 from subtools.jobs.dispatch import LOCAL, Jobs
 from subtools.speaker import embed as embedding
 from subtools.speaker import metrics
@@ -45,7 +45,7 @@ def embed(
     cmd: Cmd = LOCAL,
     gpu_id: GpuId = "",
     nproc: Nproc = None,
-    precision: Annotated[Precision, Option(help="bf16 needs a GPU.")] = "fp32",
+    precision: PrecisionFlag = "fp32",
     threads: Threads = None,
 ) -> None:
     """Extract an embedding for each utterance: OUT/xvector.scp. DATA needs only wav.scp."""

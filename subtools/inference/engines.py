@@ -1,6 +1,7 @@
 """Running a model's network: onnxruntime on the CPU, torch on a GPU."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import Protocol
 
 import numpy as np
 
@@ -8,15 +9,24 @@ from subtools.errors import UserError
 from subtools.inference.devices import Precision
 from subtools.inference.model import GRAPH, Model
 
-# From (time, dim) inputs of any lengths to their (inputs, dim) outputs, each the same as if it had come alone.
-Engine = Callable[[Sequence[np.ndarray]], np.ndarray]
+State = list[np.ndarray]
+
+
+class Engine(Protocol):
+    def __call__(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
+        """A speaker network: from (time, dim) inputs of any lengths to (inputs, dim), each as if it had come alone."""
+
+    def advance(self, feats: np.ndarray, ivectors: np.ndarray, state: State) -> tuple[np.ndarray, State]:
+        """A recognition network: the (time, dim) outputs of the next piece. An utterance starts with empty state."""
 
 
 def load_engine(model: Model, gpu: int | None, precision: Precision, threads: int) -> Engine:
     if gpu is None:
         if precision == "bf16":
             raise UserError("--precision bf16 needs a GPU; choose one with --gpu-id")
-        return OnnxEngine(model, threads)
+        return OnnxEngine(model, threads, precision == "int8")
+    if precision == "int8":
+        raise UserError("--precision int8 is for the CPU; on a GPU, choose fp32 or bf16")
 
     from subtools.inference.torch_engine import TorchEngine, cuda_device
 
@@ -26,7 +36,7 @@ def load_engine(model: Model, gpu: int | None, precision: Precision, threads: in
 class OnnxEngine:
     """One input at a time, which needs no padding and already fills a core."""
 
-    def __init__(self, model: Model, threads: int) -> None:
+    def __init__(self, model: Model, threads: int, int8: bool = False) -> None:
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
@@ -37,9 +47,21 @@ class OnnxEngine:
         file = model.path / GRAPH
         graph = file.read_bytes()
         try:
+            if int8:
+                from subtools.inference.int8 import quantised
+
+                graph = quantised(graph)
             self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
         except Exception as error:  # onnxruntime's errors share no other base.
             raise UserError(f"{file}: truncated or damaged ({error})") from None
+        inputs = self._session.get_inputs()
+        self._names = [described.name for described in inputs]
+        self._no_state = [np.zeros((1, 0, described.shape[2]), np.float32) for described in inputs[2:]]
 
     def __call__(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
         return np.concatenate([self._session.run(None, {"frames": frames[None]})[0] for frames in inputs])
+
+    def advance(self, feats: np.ndarray, ivectors: np.ndarray, state: State) -> tuple[np.ndarray, State]:
+        inputs = [feats[None], ivectors[None], *(state or self._no_state)]
+        outputs, *state = self._session.run(None, dict(zip(self._names, inputs, strict=True)))
+        return outputs[0], state

@@ -1,6 +1,7 @@
 """The engine for GPUs, which need large batches."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import safetensors.torch
@@ -41,6 +42,14 @@ class TorchEngine:
             with torch.autocast(self._device.type, torch.bfloat16, enabled=self._bf16):
                 outputs.append(self._network(pad_sequence(batch, batch_first=True).to(self._device), lengths))
         return torch.cat(outputs).cpu().numpy()[np.argsort(order)]
+
+    @torch.inference_mode()
+    def advance(self, feats: np.ndarray, ivectors: np.ndarray, state: list[Any]) -> tuple[np.ndarray, list[Any]]:
+        """The state stays on the device."""
+        inputs = (torch.tensor(frames[None], device=self._device) for frames in (feats, ivectors))
+        with torch.autocast(self._device.type, torch.bfloat16, enabled=self._bf16):
+            outputs, state = self._network(*inputs, state)
+        return outputs[0].float().cpu().numpy(), state
 
 
 def _batches(longest_first: list[torch.Tensor]) -> Iterator[list[torch.Tensor]]:

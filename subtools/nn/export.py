@@ -1,13 +1,14 @@
 """Writing a trained network's weights and ONNX graph."""
 
-import logging
 import warnings
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 import torch
-from torch import Tensor, nn
+from torch import nn
+
+from subtools.nn.tdnnf import Tdnnf
 
 
 def save_weights(module: nn.Module, path: Path) -> None:
@@ -18,11 +19,6 @@ def export_onnx(
     network: nn.Module, example: tuple[Any, ...], inputs: list[str], outputs: list[str], path: Path
 ) -> None:
     """Each input is (1, time, dim), and the graph takes any time. The names run through lists of tensors."""
-
-    def any_time(argument: Tensor | list[Tensor]) -> object:
-        return [any_time(item) for item in argument] if isinstance(argument, list) else {1: torch.export.Dim.DYNAMIC}
-
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
             network.eval(),
@@ -30,7 +26,20 @@ def export_onnx(
             path,
             input_names=inputs,
             output_names=outputs,
-            dynamic_shapes=tuple(map(any_time, example)),
-            external_data=False,
-            verbose=False,
+            dynamic_axes={name: {1: f"{name}_time"} for name in inputs},
+            opset_version=18,
+            dynamo=False,  # Tracing. With a length for each state, torch.export takes thirty times as long.
         )
+
+
+def export_stream(network: Tdnnf, path: Path) -> None:
+    """From `feats`, `ivectors` and `state_N` to `outputs` and `next_state_N`. The first states have no frames."""
+
+    def inputs(frames: int) -> tuple[torch.Tensor, torch.Tensor]:
+        return torch.zeros(1, frames, network.feature_dim), torch.zeros(1, frames, network.ivector_dim)
+
+    with torch.no_grad():
+        _, state = network.eval()(*inputs(sum(network.config.context) + 1), [])
+    names = [f"state_{number}" for number in range(len(state))]
+    example = (*inputs(network.config.subsampling), state)
+    export_onnx(network, example, ["feats", "ivectors", *names], ["outputs", *(f"next_{name}" for name in names)], path)

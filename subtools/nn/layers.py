@@ -18,7 +18,7 @@ class Tdnn(nn.Module):
     def forward(self, frames: Tensor) -> Tensor:
         taps = [self._tap(frames, index * self.config.dilation) for index in range(self.config.kernel)]
         spliced = torch.cat(taps, dim=2) if len(taps) > 1 else taps[0]
-        outputs = self.norm(self.affine(spliced.flatten(0, 1)).relu_()).unflatten(0, spliced.shape[:2])
+        outputs = self.norm(self.affine(spliced.flatten(0, 1)).relu_()).view(len(frames), -1, self.config.dim)
         return outputs + self._tap(frames, self.config.span // 2) if self.config.residual else outputs
 
     def _tap(self, frames: Tensor, offset: int) -> Tensor:

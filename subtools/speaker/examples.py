@@ -1,8 +1,6 @@
 """Preparing a data directory for training: the network's inputs in archives, and the lists that divide them."""
 
-import hashlib
 import logging
-from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -19,7 +17,8 @@ from subtools.features.steps import places, warm_up
 from subtools.files import digest, write_text
 from subtools.jobs.dispatch import Jobs
 from subtools.options import Options
-from subtools.speaker.config import ExamplesConfig, SpeakerConfig
+from subtools.speaker.config import SpeakerConfig
+from subtools.training.holdout import choose_validation
 
 logger = logging.getLogger(__name__)
 
@@ -69,7 +68,8 @@ def prepare(config: SpeakerConfig, path: Path, jobs: Jobs) -> Examples:
         _inputs_job, data, settings, stem, log, jobs,
         shortcuts=shortcuts(data), warm_up=lambda: warm_up(config.frontend.features),
     )  # fmt: skip
-    held_out = _choose_validation({utt: data.utt2spk[utt] for utt in output.results}, config.examples)
+    utt2spk = {utt: data.utt2spk[utt] for utt in output.results}
+    held_out = choose_validation(utt2spk, config.examples.valid_share, config.examples.valid_limit)
     examples = Examples(settings.frontend, [], [], [])
     natural_speed = min(settings.speeds, key=lambda speed: abs(speed - 1))
     for utt, result in output.results.items():
@@ -97,14 +97,3 @@ def _inputs_job(data: DataDir, out: Path, settings: InputSettings) -> dict[str, 
                 copy = (speed, len(frames), archive.write(utt, frames), checksum(frames))
                 results[utt] = {"copies": [*results[utt].get("copies", []), copy], "notes": notes}
     return results
-
-
-def _choose_validation(utt2spk: dict[str, str], config: ExamplesConfig) -> set[str]:
-    """A fixed draw, which leaves every speaker something to train on."""
-    wanted = min(config.valid_limit, round(config.valid_share * len(utt2spk)))
-    left, chosen = Counter(utt2spk.values()), set[str]()
-    for utt in sorted(utt2spk, key=lambda utt: hashlib.md5(utt.encode(), usedforsecurity=False).digest()):
-        if len(chosen) < wanted and left[utt2spk[utt]] > 1:
-            left[utt2spk[utt]] -= 1
-            chosen.add(utt)
-    return chosen

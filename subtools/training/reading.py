@@ -23,12 +23,6 @@ def read_values(path: Path, overrides: Sequence[str]) -> dict[str, Any]:
     return values
 
 
-def in_recipe(named: Path, config: Path) -> Path:
-    """A path in a config is looked for in the config's recipe, then here."""
-    beside = config.absolute().parent.parent / named
-    return beside if beside.exists() else named
-
-
 class _UniqueKeyLoader(yaml.SafeLoader):
     """PyYAML lets a repeated key silently replace the first."""
 
@@ -67,8 +61,10 @@ def _apply(override: str, values: Any) -> None:
 
 
 def _with_conf(section: Any, config: Path) -> Any:
-    """The section's own keys override the file's."""
+    """The section's own keys override the file's. The file is looked for in the config's recipe, then here."""
     if not (isinstance(section, dict) and "conf" in section):
         return section
+    conf = Path(str(section.pop("conf")))
+    in_recipe = config.absolute().parent.parent / conf
     with located(config):
-        return read_conf(in_recipe(Path(str(section.pop("conf"))), config)) | section
+        return read_conf(in_recipe if in_recipe.exists() else conf) | section

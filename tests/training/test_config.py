@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 from helpers import ROOT
 
+from subtools.cli.tasks import read_config
 from subtools.errors import UserError
 from subtools.speaker.config import SpeakerConfig
 
@@ -12,10 +13,10 @@ DEMO = ROOT / "egs/demo/conf/xvector.yaml"
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("egs/*/conf/*.yaml")), ids=lambda path: str(path.relative_to(ROOT)))
 def test_a_resolved_config_needs_no_other_file(path):
-    config = SpeakerConfig.read(path)
+    config = read_config(path, [])
     Path("resolved.yaml").write_text(config.to_yaml())
     assert "conf:" not in config.to_yaml()
-    assert SpeakerConfig.read(Path("resolved.yaml")) == config
+    assert read_config(Path("resolved.yaml"), []) == config
 
 
 def test_overrides():

@@ -1,0 +1,13 @@
+# A small TDNN-F that trains on one CPU core in minutes. docs/recognition.md lists every key.
+task: asr
+
+frontend:
+  features: {type: mfcc, conf: conf/mfcc_hires.conf}
+  cmvn: {type: online}
+  ivectors:
+    train: {num_gauss: 128, ivector_dim: 30, num_iters: 5}
+
+network: {dim: 256, bottleneck: 64, strides: [1, 1, 0, 3, 3, 3, 3], prefinal: 96}
+
+training: {epochs: 10, batch_size: 16}
+optimizer: {learning_rate: 0.003, weight_decay: 0.1}

@@ -1,0 +1,40 @@
+"""A recognition experiment's config."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from subtools.asr.augment import SpecAugment
+from subtools.asr.frontend import FrontEndConfig
+from subtools.asr.supervision import SupervisionOptions
+from subtools.nn.config import TdnnfConfig
+from subtools.options import Options
+from subtools.training.config import TrainerConfig
+
+
+class ExamplesConfig(Options):
+    speeds: tuple[Annotated[float, Field(ge=0.5, le=2)], ...] = Field((0.9, 1.0, 1.1), min_length=1)
+    # A speaker's history starts afresh this often, so that the network also sees how a new speaker starts.
+    speaker_utterances: int = Field(2, gt=0)
+    max_frames: int = Field(6000, gt=0)  # Longer utterances are skipped.
+    buckets: int = Field(8, gt=0)  # Classes of length. A batch comes from one.
+    valid_share: float = Field(0.02, ge=0, le=0.5)  # Of the utterances, held out for validation,
+    valid_limit: int = Field(300, ge=0)  # but no more than this many.
+
+
+class LossConfig(Options):
+    leaky_hmm: float = Field(0.1, ge=1e-5, le=1)
+    output_l2: float = Field(5e-5, ge=0)
+    cross_entropy: float = Field(0.1, ge=0)  # The weight of a second output layer that learns the alignments.
+
+
+class AsrConfig(TrainerConfig):
+    task: Literal["asr"]
+    lang: Path = Path("data/lang")
+    frontend: FrontEndConfig = FrontEndConfig()
+    supervision: SupervisionOptions = SupervisionOptions()
+    examples: ExamplesConfig = ExamplesConfig()
+    spec_augment: SpecAugment | None = SpecAugment()
+    network: TdnnfConfig = TdnnfConfig()
+    loss: LossConfig = LossConfig()

@@ -1,0 +1,98 @@
+"""A data directory through the chain of streams: to the network's outputs, or on to words."""
+
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from subtools.asr.chunks import ChunkOptions, NetworkStream
+from subtools.asr.frontend import SILENT
+from subtools.asr.model import AsrModel
+from subtools.data.archives import ArchiveWriter
+from subtools.data.directory import DataDir
+from subtools.data.fanout import Output, Result, Work, fan_out
+from subtools.data.tables import write_table
+from subtools.errors import located
+from subtools.features.reader import TABLES, shortcuts
+from subtools.inference.devices import Devices, Precision
+from subtools.inference.engines import load_engine
+from subtools.jobs.dispatch import Jobs
+from subtools.options import Options
+
+logger = logging.getLogger(__name__)
+
+
+class Network(Options):
+    """A model, and how to run it."""
+
+    model_id: str
+    model: Path
+    devices: Devices
+    precision: Precision
+    chunks: ChunkOptions
+
+    @classmethod
+    def of(cls, model: Path, devices: Devices, precision: Precision, chunks: ChunkOptions) -> Self:
+        identity = AsrModel.read(model).description.id
+        return cls(model_id=identity, model=model.absolute(), devices=devices, precision=precision, chunks=chunks)
+
+    def outputs(self, data: DataDir, job: int) -> Iterator[tuple[str, Iterator[np.ndarray], list[str]]]:
+        """Like `FrontEnd.inputs`, one stream further."""
+        model = AsrModel.read(self.model, self.model_id)
+        engine = load_engine(model, self.devices.gpu_for(job), self.precision, self.devices.threads)
+        for utt, pieces, notes in model.frontend.inputs(data):
+            yield utt, NetworkStream(model, engine, self.chunks).through(pieces), notes
+
+
+class DecodeSettings(Network):
+    graph: Path
+    graph_stamps: dict[str, tuple[int, int]]  # So that a new graph in the same place is not taken for the old one.
+    search: dict[str, float | None]  # Overrides for the options stored with the graph.
+
+
+def compute(network: Network, path: Path, out: Path, jobs: Jobs) -> None:
+    output = _run(_compute_job, path, network, out, "output", jobs)
+    write_table(out / "output.scp", output.script("output"))
+    logger.info(f"{out / 'output.scp'}: the outputs for {len(output.results)} utterances")
+
+
+def decode(network: Network, path: Path, out: Path, jobs: Jobs, graph: Path, search: dict[str, float | None]) -> None:
+    from subtools.asr.search import SearchOptions
+
+    SearchOptions().updated(**search)  # Refuses a bad one before any job starts.
+    files = sorted((graph.parent if graph.is_file() else graph).glob("*"))
+    stamps = {file.name: (file.stat().st_size, file.stat().st_mtime_ns) for file in files if file.is_file()}
+    settings = DecodeSettings(**dict(network), graph=graph.absolute(), graph_stamps=stamps, search=search)
+    output = _run(_decode_job, path, settings, out, "decode", jobs)
+    write_table(out / "text", output.column("text"))
+    logger.info(f"{out / 'text'}: {len(output.results)} utterances")
+
+
+def _run(work: Work, path: Path, settings: Network, out: Path, name: str, jobs: Jobs) -> Output:
+    data = DataDir.read(path, TABLES)
+    return fan_out(work, data, settings, out / name, out / "log" / name, jobs, "speaker", shortcuts(data))
+
+
+def _compute_job(data: DataDir, out: Path, settings: Network) -> dict[str, Result]:
+    with ArchiveWriter(out) as archive:
+        return {
+            utt: {"output": archive.write_pieces(utt, pieces), "notes": notes}
+            for utt, pieces, notes in settings.outputs(data, int(out.name))
+        }
+
+
+def _decode_job(data: DataDir, out: Path, settings: DecodeSettings) -> dict[str, Result]:
+    from subtools.asr.search import Graph
+
+    outputs = AsrModel.read(settings.model, settings.model_id).description.outputs
+    graph, results = Graph.read(settings.graph, settings.model, outputs, **settings.search), {}
+    for utt, pieces, notes in settings.outputs(data, int(out.name)):
+        search = graph.search()
+        for piece in pieces:
+            with located(f"{data.path}: utterance {utt}"):
+                search.accept(piece)
+        # No network has met digital silence in training, so whatever it hears there is made up.
+        results[utt] = {"text": "" if SILENT in notes else " ".join(search.finish()), "notes": notes}
+    return results

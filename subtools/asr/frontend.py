@@ -1,0 +1,158 @@
+"""A recognition model's front end: from features to what its network sees, as a stream."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple, Self
+
+import numpy as np
+
+from subtools.data.archives import Location
+from subtools.data.directory import DataDir
+from subtools.data.matrices import write_array
+from subtools.errors import UserError, located
+from subtools.features.online_cmvn import OnlineCmvn, OnlineCmvnOptions
+from subtools.features.options import FeatureOptions, MfccOptions
+from subtools.features.reader import FeatureReader
+from subtools.files import digest
+from subtools.ivector.extractor import Extractor
+from subtools.ivector.options import ExtractOptions, TrainOptions
+from subtools.options import Options
+
+if TYPE_CHECKING:
+    from subtools.ivector.online import History
+
+STATS, EXTRACTOR = "global_cmvn.stats", "extractor"
+SILENT = "digitally silent"
+HIRES_MFCC = MfccOptions(use_energy=False, num_mel_bins=40, num_ceps=40, high_freq=-400)
+
+
+class IvectorConfig(Options):
+    train: TrainOptions = TrainOptions()
+    extractor: Path | None = None  # A folder with a ready one, to use instead.
+    extract: ExtractOptions = ExtractOptions()
+
+
+class FrontEndConfig(Options):
+    features: FeatureOptions = HIRES_MFCC
+    cmvn: OnlineCmvnOptions | None = OnlineCmvnOptions()
+    ivectors: IvectorConfig | None = IvectorConfig()
+
+    @property
+    def period(self) -> int:
+        return self.ivectors.extract.ivector_period if self.ivectors else 1
+
+
+class Inputs(NamedTuple):
+    feats: np.ndarray  # (time, dim)
+    ivectors: np.ndarray  # A row for each period. Without i-vectors the rows are empty.
+
+    @classmethod
+    def join(cls, pieces: Iterable["Inputs"]) -> Self:
+        return cls(*map(np.concatenate, zip(*pieces)))
+
+    def at(self, times: np.ndarray, period: int) -> tuple[np.ndarray, np.ndarray]:
+        """A frame and an i-vector for each time, in training and decoding alike. The edge frames are repeated."""
+        times = times.clip(0, len(self.feats) - 1)
+        return self.feats[times], self.ivectors[times // period]
+
+
+class Speaker(NamedTuple):
+    """What earlier utterances have told about a voice."""
+
+    cmvn: np.ndarray | None = None
+    ivectors: "History | None" = None
+
+
+@dataclass(frozen=True)
+class FrontEnd:
+    config: FrontEndConfig
+    stats: np.ndarray | None
+    extractor: Extractor | None
+
+    @classmethod
+    def read(cls, folder: Path, config: FrontEndConfig) -> Self:
+        stats = Location(str(folder / STATS)).load() if config.cmvn else None
+        return cls(config, stats, Extractor.read(folder / EXTRACTOR) if config.ivectors else None)
+
+    def __post_init__(self) -> None:
+        if self.extractor and self.extractor.feature_dim != self.config.features.dim:
+            dims = f"{self.extractor.feature_dim}, but the features have {self.config.features.dim}"
+            raise UserError(f"frontend.ivectors: the extractor takes dimension {dims}")
+
+    def write(self, folder: Path) -> None:
+        folder.mkdir(exist_ok=True)
+        if self.stats is not None:
+            with (folder / STATS).open("wb") as file:
+                write_array(file, self.stats)
+        if self.extractor:
+            self.extractor.write(folder / EXTRACTOR)
+
+    @property
+    def id(self) -> str:
+        stats = None if self.stats is None else self.stats.tolist()
+        return digest(self.config.model_dump(), stats, self.extractor and self.extractor.id)
+
+    @property
+    def ivector_dim(self) -> int:
+        return self.extractor.dim if self.extractor else 0
+
+    def inputs(self, data: DataDir) -> Iterator[tuple[str, Iterator[Inputs], list[str]]]:
+        """Each utterance's pieces, and notes for the log, which are there once the pieces have all been taken.
+
+        A speaker's utterances go by recording and then by id, and each starts from what those before it have told.
+        """
+        speakers: dict[str, Speaker] = {}
+        left = Counter(data.utt2spk.values())
+
+        def pieces(utt: str, notes: list[str]) -> Iterator[Inputs]:
+            name = data.utt2spk[utt]
+            stream = FrontEndStream(self, speakers.pop(name, None))
+            first, varies = None, False
+            for frames in filter(len, reader.pieces(utt)):
+                first = frames[0].copy() if first is None else first
+                varies = varies or not np.allclose(frames, first, atol=1e-3)
+                with located(f"{data.path}: utterance {utt}"):
+                    piece = stream.accept(frames)
+                yield piece
+            yield stream.finish()
+            notes += reader.notes if varies else [*reader.notes, SILENT]
+            left[name] -= 1
+            if left[name]:
+                speakers[name] = stream.speaker
+
+        with closing(FeatureReader(data, self.config.features)) as reader:
+            for utt in sorted(data.utterances, key=data.recording):
+                notes: list[str] = []
+                yield utt, pieces(utt, notes), notes
+
+
+class FrontEndStream:
+    """One utterance. Its i-vectors come a few frames after the features that they belong to."""
+
+    def __init__(self, frontend: FrontEnd, speaker: Speaker | None = None) -> None:
+        config, speaker = frontend.config, speaker or Speaker()
+        self._none = Inputs(*(np.zeros((0, dim), np.float32) for dim in (config.features.dim, frontend.ivector_dim)))
+        self._cmvn, self._ivectors = None, None
+        if config.cmvn and frontend.stats is not None:
+            self._cmvn = OnlineCmvn(frontend.stats, config.cmvn, speaker.cmvn)
+        if config.ivectors and frontend.extractor:
+            from subtools.ivector.online import OnlineIvectors
+
+            self._ivectors = OnlineIvectors(frontend.extractor, config.ivectors.extract, speaker.ivectors)
+
+    def accept(self, frames: np.ndarray) -> Inputs:
+        ivectors = self._ivectors.accept(frames) if self._ivectors else frames[:, :0]
+        return Inputs(self._cmvn.accept(frames) if self._cmvn else frames, ivectors)
+
+    def finish(self) -> Inputs:
+        return self._none._replace(ivectors=self._ivectors.finish()) if self._ivectors else self._none
+
+    @property
+    def speaker(self) -> Speaker:
+        """After `finish`: where the speaker's next utterance starts from."""
+        return Speaker(
+            self._cmvn.speaker_stats if self._cmvn else None, self._ivectors.history if self._ivectors else None
+        )

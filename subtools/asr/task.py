@@ -1,0 +1,96 @@
+"""The recognition task as the trainer sees it, and the model directory that comes of it."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from subtools.asr.config import AsrConfig
+from subtools.asr.examples import Example, Examples
+from subtools.asr.model import AsrModel
+from subtools.asr.sampler import Sampler, pack, read_example
+from subtools.inference.model import GRAPH, WEIGHTS
+from subtools.nn.export import export_stream, save_weights
+from subtools.nn.forward_backward import Graphs, stack, with_distances
+from subtools.nn.lfmmi import Lfmmi
+from subtools.nn.tdnnf import OutputLayer, SemiOrthogonal, Tdnnf
+from subtools.training.trainer import Batch
+
+CONSTRAIN_EVERY = 4  # Steps.
+CACHED_NUMERATORS = 4096
+
+
+class Objective(nn.Module):
+    def __init__(self, config: AsrConfig, ivector_dim: int, outputs: int, denominator: Graphs) -> None:
+        super().__init__()
+        self.config, self.lfmmi = config, Lfmmi(denominator, config.loss.leaky_hmm)
+        self.network = Tdnnf(config.frontend.features.dim, ivector_dim, outputs, config.network)
+        self.aligner = OutputLayer(config.network, outputs) if config.loss.cross_entropy else None
+
+    def forward(
+        self, progress: float, feats: Tensor, ivectors: Tensor, firsts: Tensor, lengths: Tensor, **numerators: Tensor
+    ) -> dict[str, Tensor]:
+        weights = self.config.loss
+        dropout = float(np.interp(progress, *np.transpose(self.config.network.dropout))) if self.training else 0
+        hidden, _ = self.network.hidden(feats, ivectors, [], dropout)
+        outputs = self.network.output(hidden)[0].float()
+        logits = self.aligner(hidden)[0].float() if self.aligner else None
+        with torch.autocast(feats.device.type, enabled=False):
+            mmi, alignments = self.lfmmi(outputs, Graphs(**numerators), firsts, lengths)
+            is_real = alignments.sum(dim=1)  # 1 within an utterance, and 0 between two.
+            terms = {"loss": mmi + 0.5 * weights.output_l2 * (outputs.square().sum(dim=1) @ is_real), "lfmmi": mmi}
+            if logits is not None:
+                terms["cross_entropy"] = -(logits.log_softmax(dim=1).flatten() @ alignments.flatten())
+                terms["loss"] = terms["loss"] + weights.cross_entropy * terms["cross_entropy"]
+        return terms
+
+
+class AsrTask:
+    def __init__(self, config: AsrConfig, examples: Examples) -> None:
+        self.config, self.examples, supervision = config, examples, examples.supervision
+        frames = [example.frames for example in examples.train]
+        self.sampler = Sampler(frames, config.training.batch_size, config.examples.buckets, config.seed)
+        self.steps = math.ceil(config.training.epochs * self.sampler.epoch_steps)
+        self._numerator = lru_cache(CACHED_NUMERATORS)(lambda text: with_distances(supervision.numerator(text.split())))
+        torch.manual_seed(config.seed)
+        denominator = stack([with_distances(supervision.denominator())])
+        self.outputs = supervision.biphones.num_outputs
+        self.objective = Objective(config, examples.frontend.ivector_dim, self.outputs, denominator)
+        self.model: nn.Module = self.objective
+
+    def batch(self, step: int, part: int, parts: int) -> Batch:
+        drawn = list(enumerate(self.sampler.draw(step)))[part::parts]
+        generators = [np.random.default_rng([self.config.seed, 1, step, position]) for position, _ in drawn]
+        return self._read([self.examples.train[index] for _, index in drawn], generators)
+
+    def validation(self) -> Iterator[Batch]:
+        valid = sorted(self.examples.valid, key=lambda example: example.frames)
+        size = self.config.training.batch_size // self.config.training.accumulation
+        return (self._read(valid[first : first + size], [None] * size) for first in range(0, len(valid), size))
+
+    def _read(self, examples: Sequence[Example], generators: Sequence[np.random.Generator | None]) -> Batch:
+        if not examples:
+            return Batch([], {}, 0)
+        inputs = [read_example(example, self.config, rng) for example, rng in zip(examples, generators)]
+        packed = pack(inputs, self.config.network)
+        arrays = packed._asdict() | stack([self._numerator(example.text) for example in examples])._asdict()
+        tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
+        return Batch([example.utt for example in examples], tensors, int(packed.lengths.sum()))
+
+    def after_update(self, step: int) -> None:
+        if step % CONSTRAIN_EVERY == 0:
+            for module in self.objective.modules():
+                if isinstance(module, SemiOrthogonal):
+                    module.constrain()
+
+    def write_model(self, folder: Path) -> None:
+        frontend, network = self.examples.frontend, self.objective.cpu().network
+        save_weights(nn.ModuleDict({"network": network}), folder / WEIGHTS)
+        export_stream(network, folder / GRAPH)
+        frontend.write(folder)
+        self.examples.supervision.biphones.write(folder)
+        AsrModel.describe(folder, frontend.id, frontend=frontend.config, network=network.config, outputs=self.outputs)

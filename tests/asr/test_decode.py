@@ -1,0 +1,83 @@
+import shutil
+import sys
+from subprocess import run
+
+import numpy as np
+import pytest
+import soundfile
+from helpers import RATE, arrays, refused, subtools, table, write
+from numpy.testing import assert_allclose
+
+
+def decode(model, data, *flags):
+    subtools("asr", "decode", *flags, model, data, "out")
+    return table("out/text")
+
+
+@pytest.mark.parametrize(
+    "flags", [[], ["--nj=2", "--frames-per-chunk=1"], ["--ivector-per-chunk"], ["--precision=int8"]], ids=" ".join
+)
+def test_new_speakers_are_recognised(recogniser, model, flags):
+    assert decode(model, recogniser / "test", *flags) == table(recogniser / "test/text")
+
+
+def test_a_copied_model_needs_only_audio_and_no_torch(recogniser, model, tmp_path):
+    shutil.copytree(model, "moved")
+    write("data/wav.scp", table(recogniser / "test/wav.scp"))
+    before = sorted(tmp_path.glob("moved/**/*"))
+    code = "import sys; sys.modules['torch'] = None; from subtools.cli import main; main()"
+    run([sys.executable, "-c", code, "asr", "decode", "moved", "data", "out"], check=True)
+    assert table("out/text") == table(recogniser / "test/text")
+    assert sorted(tmp_path.glob("moved/**/*")) == before
+
+
+def test_outputs_depend_on_neither_jobs_nor_chunks(recogniser, model):
+    subtools("asr", "compute", model, recogniser / "test", "whole")
+    subtools("asr", "compute", "--nj=3", "--frames-per-chunk=20", model, recogniser / "test", "chunked")
+    whole, chunked = arrays("whole/output.scp"), arrays("chunked/output.scp")
+    for utt, path in table(recogniser / "test/wav.scp").items():
+        assert len(whole[utt]) == -(-((soundfile.info(path).frames - 400) // 160 + 1) // 3)
+        assert_allclose(chunked[utt], whole[utt], atol=1e-4, rtol=0)
+
+
+def test_a_recording_of_many_pieces(recogniser, model):
+    wavs, text = table(recogniser / "test/wav.scp"), table(recogniser / "test/text")
+    samples = np.concatenate([soundfile.read(path, dtype="int16")[0] for path in wavs.values()])
+    soundfile.write("long.wav", np.tile(samples, 10), RATE)
+    write("data/wav.scp", {"long": "long.wav"})
+    assert decode(model, "data") == {"long": " ".join([*text.values()] * 10)}
+
+
+def test_audio_with_nothing_in_it_still_gets_a_line(model):
+    for name, samples in {"none": 100, "frame": 400, "silence": RATE}.items():
+        soundfile.write(f"{name}.wav", np.zeros(samples, np.int16), RATE)
+    write("data/wav.scp", {name: f"{name}.wav" for name in ("none", "frame", "silence")})
+    assert decode(model, "data") == {"frame": "", "none": "", "silence": ""}
+    subtools("asr", "compute", model, "data", "out")
+    assert {utt: len(matrix) for utt, matrix in arrays("out/output.scp").items()} == {
+        "frame": 1,
+        "none": 0,
+        "silence": 33,
+    }
+
+
+def test_another_graph_and_a_changed_graph_are_used(recogniser, model):
+    for word in ("ab", "cd"):
+        write("text", {"a": word, "b": f"{word} {word}"})
+        subtools("asr", "lm", "text", "lm.arpa")
+        subtools("asr", "graph", model, recogniser / "lang", "lm.arpa", "--out=graph")
+        assert set(" ".join(decode(model, recogniser / "test", "--graph=graph").values()).split()) == {word}
+
+
+def test_refusals(recogniser, model):
+    test = recogniser / "test"
+    assert "would replace its transcripts" in refused("asr", "decode", model, test, test)
+    assert "needs a GPU" in refused("asr", "compute", "--precision=bf16", model, test, "out")
+    assert "--beam" in refused("asr", "decode", "--beam=-1", model, test, "out")
+    assert "no decoding graph" in refused("asr", "decode", "--graph=nowhere", model, test, "out")
+    assert "this command is for speaker" in refused("speaker", "embed", model, test, "out")
+    for name in ("network.onnx", "global_cmvn.stats", "extractor/final.ie"):
+        shutil.copytree(model, "damaged", dirs_exist_ok=True)
+        with open(f"damaged/{name}", "r+b") as file:  # noqa: PTH123
+            file.truncate(100)
+        assert name in refused("asr", "compute", "damaged", test, "out")
