@@ -58,7 +58,7 @@ def build(biphones: Biphones, lang: Lang, lm: str, source: Path) -> tuple[kaldif
     _report(lang, source, words, dropped)
     entries = [(label, *variant) for label, word in enumerate(words, 1) for variant in sayable(word)]
     silence = labels.get(lang.options.silence_phone, 0)
-    lexicon, symbols = _lexicon(entries, len(labels), silence, lang.options.silence_probability)
+    lexicon, symbols = lexicon_fst(entries, len(labels), silence, lang.options.silence_probability)
     graph = kaldifst.compose(lexicon, grammar)
     del grammar
     kaldifst.determinize_star(graph, use_log=True)
@@ -81,7 +81,7 @@ def _report(lang: Lang, source: Path, words: list[str], dropped: list[str]) -> N
         logger.warning(f"{source}: left out of the graph, {fault}")
 
 
-def _lexicon(entries: list[Entry], phones: int, silence: int, probability: float) -> tuple[kaldifst.StdFst, int]:
+def lexicon_fst(entries: list[Entry], phones: int, silence: int, probability: float) -> tuple[kaldifst.StdFst, int]:
     """L, and the number of its input symbols: the phones, #0 for back-off, and those that tell homophones apart."""
     backoff_word, backoff = entries[-1][0] + 1, phones + 1
     strings = [string for _, _, string in entries] + [(silence,)] * bool(probability)

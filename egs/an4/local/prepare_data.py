@@ -14,7 +14,7 @@ from subtools.files import read_text, write_text
 
 
 def read(corpus: Path, part: str) -> DataDir:
-    """A transcript is `<s> WORDS </s> (an251-fash-b)`, where fash is the speaker and f her gender."""
+    """A transcript is `<s> WORDS </s> (an251-fash-b)`, where fash is the speaker, and f or m the gender."""
     listed = corpus / f"etc/an4_{part}.fileids"
     files = {Path(name).name: corpus.absolute() / "wav" / name for name in read_text(listed).split()}
     tables: dict[str, dict[str, str]] = {"wav.scp": {}, "text": {}, "utt2spk": {}, "spk2gender": {}}
@@ -25,8 +25,7 @@ def read(corpus: Path, part: str) -> DataDir:
             raise UserError(f"{transcripts}:{number}: {name} is not in {listed.name}")
         speaker = files[name].parent.name
         utt = f"{speaker}-{name}"
-        sphere = files[name].with_suffix(".sph")  # As CMU first published it.
-        tables["wav.scp"][utt] = str(sphere if sphere.exists() else sphere.with_suffix(".wav"))
+        tables["wav.scp"][utt] = f"{files[name]}.wav"
         tables["text"][utt] = " ".join(word for word in words if word not in ("<s>", "</s>"))
         tables["utt2spk"][utt], tables["spk2gender"][speaker] = speaker, speaker[0]
     return DataDir(corpus, tables)
