@@ -11,7 +11,14 @@ script_path=$PWD/${0##*/}
 set=()
 cmd=
 gpu_id=
+nproc=
 omp_num_threads=
+nnodes=
+multi_gpu_solution=
+port=
+rank_table=
+start_timeout=
+hang_timeout=
 restart=false
 
 # Usage: begin LAST_STAGE "$@", after parse_options.sh. Checks the options and sets what the stages use:
@@ -29,20 +36,38 @@ begin() {
   [[ -f $config ]] || die "--config $config: no such file"
   [[ -z $corpus ]] || corpus=$(from_caller "$corpus")
   [[ -z $exp ]] || exp=$(from_caller "$exp")
+  [[ -z $rank_table ]] || rank_table=$(from_caller "$rank_table")
   local name=${config##*/}
   exp=${exp:-exp/${name%.*}}
 
   train_cmd=${cmd:-$train_cmd} cuda_cmd=${cmd:-$cuda_cmd} decode_cmd=${cmd:-$decode_cmd}
   overrides=("${set[@]/#/--set=}")
-  device=(${gpu_id:+"--gpu-id=$gpu_id"} ${omp_num_threads:+"--omp-num-threads=$omp_num_threads"})
-  [[ -z $gpu_id ]] || decode_cmd=$cuda_cmd
+  [[ -z $gpu_id$nproc ]] || decode_cmd=$cuda_cmd
+  device=()
+  for name in gpu_id nproc omp_num_threads; do device+=(${!name:+"--${name//_/-}=${!name}"}); done
   train_flags=("${overrides[@]}" "${device[@]}" --cmd "$cuda_cmd")
+  for name in nnodes multi_gpu_solution port rank_table start_timeout hang_timeout; do
+    train_flags+=(${!name:+"--${name//_/-}=${!name}"})
+  done
   ! $restart || train_flags+=(--restart)
 
   command -v subtools >/dev/null || utils/install.sh
   # So that python3, for the scripts in local/, is the one that has subtools.
   PATH=$(dirname "$(readlink -f "$(command -v subtools)")"):$PATH
   trap '(($? == 0)) || echo "${0##*/}: stage ${current_stage:-$stage} failed" >&2' EXIT
+
+  # A signal for this script goes on to the running command, which gets time to save its work. Bash would act on
+  # the signal only after a command in the foreground, so it runs in the background. Ctrl-C reaches it by itself.
+  # shellcheck disable=SC2329
+  subtools() {
+    (trap - INT && exec subtools "$@") <&0 &
+    wait $!
+  }
+  trap 'wait; exit 130' INT
+  for name in TERM USR1 USR2; do
+    # shellcheck disable=SC2064
+    trap "jobs -p | xargs -r kill -$name; wait; exit $((128 + $(kill -l $name)))" $name
+  done
 }
 
 from_caller() {

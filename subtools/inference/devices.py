@@ -91,10 +91,6 @@ def _settle(jobs: Jobs, devices: Devices, threads: int | None, each: int, at_onc
     return jobs, devices.model_copy(update={"threads": threads})
 
 
-def parse_gpu_id(text: str) -> int | None:
-    return _choose(Jobs(), text, 1).gpu_ids[0] if text.strip() else None
-
-
 def cpu_has(*flags: str) -> bool:
     """Whether the processor has any of these features, as Linux names them."""
     return not set(Path("/proc/cpuinfo").read_text().partition("\n\n")[0].split()).isdisjoint(flags)

@@ -83,9 +83,6 @@ class Jobs:
                 raise UserError(request.describe(failure))
         return None
 
-    def submit(self, log: Path, arguments: Sequence[str]) -> None:
-        self._submit([str(log), *map(literal, [*SUBTOOLS, *arguments])], str(log))
-
     def _submit(self, line: list[str], logs: str) -> None:
         name, *options = self.words
         program = [*SUBTOOLS, BUILT_IN[name]] if name in BUILT_IN else [name]

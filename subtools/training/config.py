@@ -42,6 +42,7 @@ class TrainingConfig(Options):
     batch_size: int = Field(64, ge=2)  # Examples in a step.
     accumulation: int = Field(1, ge=1)  # The parts that a batch is cut into, to save memory.
     precision: Literal["auto", "fp32", "bf16"] = "auto"
+    sync_batch_norm: bool = False  # Take batch norm's statistics over all ranks. It needs GPUs.
 
     @model_validator(mode="after")
     def _check_parts(self) -> Self:

@@ -2,22 +2,24 @@
 
 import itertools
 import logging
+import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from subtools.data.tables import read_table, write_table
 from subtools.errors import UserError
-from subtools.files import locked, read_json, remove_partials, write_json, write_text
+from subtools.files import locked, read_json, remove, remove_partials, write_json, write_text
+from subtools.training.attempt import Attempt
 from subtools.training.config import TrainerConfig
 
 # What training and the recipes' later stages write. Anything else in the folder is the user's, and stays.
 # run.json goes last: while it is here, an interrupted move is taken up again.
 RUN_FILES = (
     *("checkpoints", "config.yaml", "log/rank*.log", "metrics.jsonl", "tensorboard"),
-    *("results.json", "scores_*", "xvectors_*", "model", "run.json"),
+    *("log/train.*.log", "results.json", "scores_*", "xvectors_*", "decode_*", "outputs_*", "model", "run.json"),
 )
 
 logger = logging.getLogger(__name__)
@@ -36,22 +38,38 @@ class Experiment:
         return self.path / "checkpoints"
 
     @property
+    def attempts(self) -> Path:
+        return self.path / ".attempts"
+
+    def log(self, rank: int) -> Path:
+        return self.path / f"log/rank{rank}.log"
+
+    @property
     def is_finished(self) -> bool:
         return self.model.exists()
 
     @contextmanager
     def held(self) -> Iterator[None]:
         with locked(self.path / ".lock", if_busy=f"{self.path}: another run is training here; choose another --exp"):
-            remove_partials(self.path)
-            remove_partials(self.checkpoints)
+            remove(self.attempts)  # Any job that has outlived its submitter ends when it sees this.
+            with self.written_by_job():
+                remove_partials(self.path)
+                remove_partials(self.checkpoints)
             yield
+
+    def written_by_job(self) -> AbstractContextManager[None]:
+        """Held by a submitted job that has rank 0, while its submitter holds the folder."""
+        return locked(self.path / ".job.lock")
 
     def is_done(self, config: TrainerConfig, data: dict[str, Any]) -> bool:
         """Whether this very run has finished here. `data` describes the training data."""
-        file = self.path / "run.json"
-        return self.is_finished and file.exists() and read_json(file) == _identity(config, data)
+        return self.is_finished and self.is_claimed(config, data)
 
-    def claim(self, config: TrainerConfig, data: dict[str, Any], restart: bool) -> None:
+    def is_claimed(self, config: TrainerConfig, data: dict[str, Any]) -> bool:
+        file = self.path / "run.json"
+        return file.exists() and read_json(file) == _identity(config, data)
+
+    def claim(self, config: TrainerConfig, data: dict[str, Any], restart: bool) -> Attempt:
         """Make the folder this run's, to start or to resume."""
         run, file = _identity(config, data), self.path / "run.json"
         has_results = self.is_finished or any(self.checkpoints.glob("*.pt"))
@@ -68,6 +86,8 @@ class Experiment:
             logger.warning(f"{self.path}: the earlier run moves to {self._set_aside()}{shown}")
         write_json(file, run)
         write_text(self.path / "config.yaml", config.to_yaml())
+        (folder := self.attempts / os.urandom(4).hex()).mkdir(parents=True)
+        return Attempt(folder)
 
     def _set_aside(self) -> Path:
         path = self.path.resolve()
@@ -77,7 +97,7 @@ class Experiment:
             moved = target / source.relative_to(path)
             moved.parent.mkdir(parents=True, exist_ok=True)
             source.rename(moved)
-        for scp in target.glob("xvectors_*/xvector.scp"):
+        for scp in [*target.glob("xvectors_*/xvector.scp"), *target.glob("outputs_*/output.scp")]:
             entries = read_table(scp).items()
             write_table(scp, {utt: scp.parent.joinpath(*Path(entry).parts[-2:]) for utt, entry in entries})
         return target

@@ -4,8 +4,7 @@ import json
 import logging
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from datetime import timedelta
 from pathlib import Path
 
@@ -18,36 +17,26 @@ from subtools.files import read_text, write_text
 logger = logging.getLogger(__name__)
 
 
-@contextmanager
-def logging_to(path: Path) -> Iterator[None]:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    handler = logging.FileHandler(path, encoding="utf-8")
-    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
-    logging.getLogger("subtools").addHandler(handler)
-    try:
-        yield
-    except Exception as error:
-        handler.handle(logging.makeLogRecord({"msg": f"stopped: {error}"}))
-        raise
-    finally:
-        logging.getLogger("subtools").removeHandler(handler)
-        handler.close()
-
-
 class Monitor(ExitStack):
-    """For steps `first` to `steps`. Whatever an earlier attempt recorded after `first` is dropped."""
+    """For steps `first` to `steps`. Whatever an earlier attempt recorded after `first` is dropped.
 
-    def __init__(self, folder: Path, first: int, steps: int) -> None:
+    Only the leading rank keeps the files and shows the bar.
+    """
+
+    def __init__(self, folder: Path, first: int, steps: int, leads: bool) -> None:
         super().__init__()
         self._first, self._steps, self._started = first, steps, time.monotonic()
+        columns = (BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), "left {task.description}")
+        self._bar = Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=2)
+        self._task = self._bar.add_task("", total=steps, completed=first)
+        self._leads = leads
+        if not leads:
+            return
         file = folder / "metrics.jsonl"
         lines = read_text(file).split("\n")[:-1] if file.exists() else []  # The last may have been cut short.
         write_text(file, "".join(f"{line}\n" for line in lines if json.loads(line)["step"] <= first))
         self._metrics = self.enter_context(file.open("a", buffering=1))
         self._events = self.enter_context(SummaryWriter(str(folder / "tensorboard"), purge_step=first + 1))
-        columns = (BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), "left {task.description}")
-        self._bar = Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=2)
-        self._task = self._bar.add_task("", total=steps, completed=first)
         if sys.stderr.isatty():
             self.enter_context(self._bar)
 
@@ -55,9 +44,10 @@ class Monitor(ExitStack):
         self._bar.advance(self._task)
 
     def record(self, step: int, split: str, metrics: dict[str, float]) -> None:
-        self._metrics.write(json.dumps({"step": step, "split": split, **metrics}) + "\n")
-        for name, value in metrics.items():
-            self._events.add_scalar(f"{split}/{name}", value, step)
+        if self._leads:
+            self._metrics.write(json.dumps({"step": step, "split": split, **metrics}) + "\n")
+            for name, value in metrics.items():
+                self._events.add_scalar(f"{split}/{name}", value, step)
         figures = ", ".join(f"{name} {value:.4g}" for name, value in metrics.items())
         left = timedelta(
             seconds=round((time.monotonic() - self._started) * (self._steps - step) / (step - self._first))

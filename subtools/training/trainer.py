@@ -1,25 +1,30 @@
-"""The training loop. A task gives it batches and a loss.
+"""The training loop, which every rank runs. A task gives it batches and a loss.
 
 A batch, with its dropout, is a function of the seed and the step, so a checkpoint needs no random state.
 """
 
+import itertools
 import logging
 import math
+import signal
 import time
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils.data import DataLoader, Dataset
 
 from subtools.errors import UserError
-from subtools.jobs.local import available_cores
+from subtools.jobs.processes import on_stop
 from subtools.training import checkpoints, hardware
+from subtools.training.batches import Batch, Shares
 from subtools.training.config import OptimizerConfig, TrainerConfig
 from subtools.training.experiment import Experiment
+from subtools.training.groups import Group
 from subtools.training.monitor import Monitor
 
 MOST_BAD_STEPS = 5  # In a row.
@@ -27,126 +32,130 @@ MOST_BAD_STEPS = 5  # In a row.
 logger = logging.getLogger(__name__)
 
 
-class Batch(NamedTuple):
-    ids: list[str]
-    tensors: dict[str, Tensor]
-    size: int  # What the loss is averaged over.
-
-
 class Task(Protocol):
     model: nn.Module  # model(progress, **tensors) gives "loss" and other metrics, each summed over the batch.
     steps: int
 
     def batch(self, step: int, part: int, parts: int) -> Batch:
-        """One of the equal parts of a step's batch. Together they are the same however many there are."""
+        """One of the parts of a step's batch, which together are the same however many there are.
+
+        Any but the first may be empty.
+        """
 
     def validation(self) -> Iterable[Batch]: ...
 
     def after_update(self, step: int) -> None:
-        """A chance to constrain the weights."""
+        """A chance to constrain the weights, alike on every rank."""
 
     def write_model(self, folder: Path) -> None: ...
 
 
-class _Steps(Dataset[list[Batch] | str]):
-    def __init__(self, task: Task, parts: int) -> None:
-        self.task, self.parts = task, parts
-
-    def __getitem__(self, step: int) -> list[Batch] | str:
-        try:
-            return [self.task.batch(step, part, self.parts) for part in range(self.parts)]
-        except UserError as error:
-            return str(error)  # Raised in a loading process, it would arrive wrapped in a traceback.
-
-
 class Trainer:
-    def __init__(self, task: Task, config: TrainerConfig, experiment: Experiment, device: torch.device) -> None:
+    def __init__(
+        self,
+        task: Task,
+        config: TrainerConfig,
+        experiment: Experiment,
+        device: torch.device,
+        group: Group,
+        beat: Callable[[], object] = lambda: None,
+    ) -> None:
+        """`beat` is called as work advances, equally often on every rank."""
         self.task, self.config, self.experiment, self.device = task, config, experiment, device
+        self.group, self.beat = group, beat
         self.model = task.model.to(device)
-        self.optimizer = _optimizer(self.model, config.optimizer)
-        precision = config.training.precision
+        self.optimizer = _optimizer(self.model, config.optimizer, fused=device.type != "npu")
+        precision, each = config.training.precision, config.training.accumulation
         self.bf16 = hardware.has_bf16(device) if precision == "auto" else precision == "bf16"
+        self.shares = Shares(task.batch, range(group.rank * each, (group.rank + 1) * each), group.size * each)
         self.step = 0  # Steps done.
-        self.totals: dict[str, float] = {}  # Since the last line of the log.
+        self.totals: Counter[str] = Counter()  # Over all ranks, since the last line of the log.
         self.bad_steps = 0
+        self.signalled = 0  # The signal that has asked this rank to stop.
 
     def run(self) -> None:
         self._resume()
         steps, every = self.task.steps, self.config.monitor
-        with Monitor(self.experiment.path, self.step, steps) as monitor:
-            since, examples = time.monotonic(), 0
-            for batches in self._batches():
-                rate = self._train_step(batches)
+        with ExitStack() as stack:
+            stack.enter_context(on_stop(lambda number: setattr(self, "signalled", number)))
+            parallel = stack.enter_context(self.group.parallel(self.model, self.config.training.sync_batch_norm))
+            monitor = stack.enter_context(Monitor(self.experiment.path, self.step, steps, self.group.rank == 0))
+            since, examples = time.monotonic(), 0.0
+            for batches in self.shares.load(range(self.step, steps), self.device):
+                rate = self.config.optimizer.learning_rate * self.config.schedule.factor(self.step, steps)
+                sums = self._backward(parallel, batches)
+                examples, signalled = examples + sums.pop("examples"), sums.pop("signalled")
+                self._update(rate, sums, batches)
                 self.step += 1
-                examples += sum(len(batch.ids) for batch in batches)
                 monitor.advance()
                 if self._is_due(every.log_every) and self.totals:
                     speed = round(examples / (time.monotonic() - since))
                     monitor.record(
                         self.step, "train", _means(self.totals) | {"learning_rate": rate, "per_second": speed}
                     )
-                    self.totals, since, examples = {}, time.monotonic(), 0
+                    self.totals, since, examples = Counter(), time.monotonic(), 0
+                if signalled:
+                    self._stop()
                 if self._is_due(every.validate_every) and (totals := self._validate()):
                     monitor.record(self.step, "valid", _means(totals))
                 if self._is_due(every.checkpoint_every):
                     self._save()
+                self.beat()
+            self.group.share(None)
 
     def _is_due(self, interval: int) -> bool:
         return self.step % interval == 0 or self.step == self.task.steps
 
-    def _batches(self) -> Iterator[list[Batch]]:
-        """A GPU is fed by other processes. On the CPU they would only take cores from the network."""
-        on_gpu = self.device.type != "cpu"
-        for batches in DataLoader(
-            _Steps(self.task, self.config.training.accumulation),
-            batch_size=None,
-            sampler=range(self.step, self.task.steps),
-            num_workers=min(8, available_cores()) if on_gpu else 0,
-            pin_memory=on_gpu,
-        ):
-            if isinstance(batches, str):
-                raise UserError(batches)
-            yield batches
-
-    def _forward(self, batch: Batch, progress: float) -> dict[str, Tensor]:
+    def _forward(self, model: nn.Module, batch: Batch, progress: float) -> dict[str, Tensor]:
         tensors = {name: tensor.to(self.device, non_blocking=True) for name, tensor in batch.tensors.items()}
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16):
-            return self.model(progress, **tensors)
+            return model(progress, **tensors)
 
-    def _train_step(self, batches: list[Batch]) -> float:
-        """Update the weights, and return the learning rate."""
-        rate = self.config.optimizer.learning_rate * self.config.schedule.factor(self.step, self.task.steps)
-        for group in self.optimizer.param_groups:
-            group["lr"] = rate
-        generator = (
-            torch.cuda.default_generators[self.device.index] if self.device.type == "cuda" else torch.default_generator
-        )
-        generator.manual_seed(int(np.random.SeedSequence([self.config.seed, self.step]).generate_state(1)[0]))
-        self.model.train()
+    def _backward(self, parallel: nn.Module, batches: list[Batch]) -> dict[str, float]:
+        """Leave the gradient of the ranks' mean summed loss, and return their summed metrics."""
+        parallel.train()
         self.optimizer.zero_grad()
-        statistics = [buffer.clone() for buffer in self.model.buffers()]
-        size = sum(batch.size for batch in batches)
+        self.statistics = [buffer.clone() for buffer in self.model.buffers()]
         outputs = []
-        for batch in batches:
-            outputs.append(self._forward(batch, self.step / self.task.steps))
-            (outputs[-1]["loss"] / size).backward()
-        norm = nn.utils.get_total_norm([p.grad for p in self.model.parameters() if p.grad is not None])
-        if math.isfinite(norm + sum(output["loss"].detach() for output in outputs)):
-            if limit := self.config.optimizer.max_grad_norm:
-                nn.utils.clip_grads_with_norm_(self.model.parameters(), limit, norm)
-            self.optimizer.step()
-            self.task.after_update(self.step)
-            self.bad_steps = 0
-            for batch, output in zip(batches, outputs):
-                _add(self.totals, output, batch.size)
-        else:
-            self._skip(batches, statistics)
-        return rate
+        for part, batch in zip(self.shares.own, batches):
+            seed = np.random.SeedSequence([self.config.seed, self.step, part]).generate_state(1)[0]
+            hardware.seed(self.device, int(seed))
+            self.beat()
+            with nullcontext() if part == self.shares.own[-1] else self.group.accumulating():
+                outputs.append(self._forward(parallel, batch, self.step / self.task.steps))
+                self.beat()
+                (outputs[-1]["loss"] * bool(batch.ids)).backward()
+        self.beat()
+        self.group.average_gradients()
+        sums: Counter[str] = Counter(examples=sum(len(batch.ids) for batch in batches), signalled=self.signalled)
+        for batch, output in zip(batches, outputs):
+            sums.update(_sums(output, batch))
+        names = sorted(sums)
+        return dict(
+            zip(names, self.group.sum(torch.tensor([sums[name] for name in names], dtype=torch.float64)).tolist())
+        )
 
-    def _skip(self, batches: list[Batch], statistics: list[Tensor]) -> None:
-        for buffer, before in zip(self.model.buffers(), statistics):  # Batch norm has already taken in the batch.
+    def _update(self, rate: float, sums: dict[str, float], batches: list[Batch]) -> None:
+        gradients = [parameter.grad for parameter in self.model.parameters() if parameter.grad is not None]
+        scale = self.group.size / sums["size"]
+        norm = nn.utils.get_total_norm(gradients).item() * scale
+        if not math.isfinite(norm + sums["loss"]):
+            self._skip(batches)
+            return
+        if (limit := self.config.optimizer.max_grad_norm) and norm > limit:
+            scale *= limit / norm
+        torch._foreach_mul_(gradients, scale)
+        for settings in self.optimizer.param_groups:
+            settings["lr"] = rate
+        self.optimizer.step()
+        self.task.after_update(self.step)
+        self.bad_steps = 0
+        self.totals.update(sums)
+
+    def _skip(self, batches: list[Batch]) -> None:
+        for buffer, before in zip(self.model.buffers(), self.statistics):  # Batch norm has already taken in the batch.
             buffer.copy_(before)
-        ids = " ".join(utt for batch in batches for utt in batch.ids)
+        ids = " ".join(self.group.gather(" ".join(utt for batch in batches for utt in batch.ids)))
         logger.warning(f"step {self.step + 1} is skipped, since its loss or gradient is not finite: {ids}")
         self.bad_steps += 1
         if self.bad_steps == MOST_BAD_STEPS:
@@ -156,42 +165,61 @@ class Trainer:
             )
 
     @torch.no_grad()
-    def _validate(self) -> dict[str, float]:
+    def _validate(self) -> Counter[str]:
+        """The ranks take the batches in turn, all with the batch-norm statistics of rank 0, which are the ones kept."""
+        self.model.load_state_dict(self.group.share(self.model.state_dict()))
         self.model.eval()
-        totals: dict[str, float] = {}
-        for batch in self.task.validation():
-            _add(totals, self._forward(batch, 1.0), batch.size)
+        sums = []
+        for index, batch in enumerate(self.task.validation()):
+            if index % self.group.size == self.group.rank:
+                sums.append(_sums(self._forward(self.model, batch, 1.0), batch))
+            self.beat()
+        totals: Counter[str] = Counter()
+        for one in itertools.chain(*self.group.gather(sums)):
+            totals.update(one)
         return totals
 
     def _save(self) -> None:
-        state = {"step": self.step, "totals": self.totals}
-        state |= {"model": self.model.state_dict(), "optimizer": self.optimizer.state_dict()}
-        checkpoints.save(self.experiment.checkpoints, state, self.config.monitor.keep_checkpoints)
+        if self.group.rank == 0:
+            state = {"step": self.step, "totals": dict(self.totals)}
+            state |= {"model": self.model.state_dict(), "optimizer": self.optimizer.state_dict()}
+            checkpoints.save(self.experiment.checkpoints, state, self.config.monitor.keep_checkpoints)
+
+    def _stop(self) -> None:
+        number = max(self.group.gather(self.signalled))
+        self._save()
+        logger.warning(
+            f"stopped by {signal.Signals(number).name}, with a checkpoint at step {self.step}; run again to resume"
+        )
+        self.group.share(None)
+        raise SystemExit(128 + number)
 
     def _resume(self) -> None:
-        if state := checkpoints.load_latest(self.experiment.checkpoints):
-            self.model.load_state_dict(state["model"])
+        """Rank 0 decides where all start."""
+        state = checkpoints.load_latest(self.experiment.checkpoints) if self.group.rank == 0 else None
+        self.beat()
+        state = self.group.share(state or {"model": self.model.state_dict()})
+        self.model.load_state_dict(state["model"])
+        if "step" in state:
             self.optimizer.load_state_dict(state["optimizer"])
-            self.step, self.totals = state["step"], state["totals"]
+            self.step, self.totals = state["step"], Counter(state["totals"])
         parameters = sum(parameter.numel() for parameter in self.model.parameters())
         start = f"resuming after step {self.step} of" if self.step else "training for"
-        logger.info(hardware.summary(self.device))
         logger.info(f"{start} {self.task.steps} steps: {parameters:,} parameters, in {'bf16' if self.bf16 else 'fp32'}")
 
 
-def _optimizer(model: nn.Module, config: OptimizerConfig) -> torch.optim.Optimizer:
+def _optimizer(model: nn.Module, config: OptimizerConfig, fused: bool) -> torch.optim.Optimizer:
     if config.name == "sgd":
         return torch.optim.SGD(
-            model.parameters(), momentum=config.momentum, weight_decay=config.weight_decay, fused=True
+            model.parameters(), momentum=config.momentum, weight_decay=config.weight_decay, fused=fused
         )
     betas = (config.momentum, 0.999)
-    return torch.optim.AdamW(model.parameters(), betas=betas, weight_decay=config.weight_decay, fused=True)
+    return torch.optim.AdamW(model.parameters(), betas=betas, weight_decay=config.weight_decay, fused=fused)
 
 
-def _add(totals: dict[str, float], sums: dict[str, Tensor], size: int) -> None:
-    for name, value in {"size": size, **{name: total.item() for name, total in sums.items()}}.items():
-        totals[name] = totals.get(name, 0) + value
+def _sums(outputs: dict[str, Tensor], batch: Batch) -> dict[str, float]:
+    return {"size": batch.size} | {name: total.item() if batch.ids else 0 for name, total in outputs.items()}
 
 
-def _means(totals: dict[str, float]) -> dict[str, float]:
+def _means(totals: Mapping[str, float]) -> dict[str, float]:
     return {name: total / totals["size"] for name, total in totals.items() if name != "size"}

@@ -55,7 +55,7 @@ def test_the_demo(demo):
     assert [line[:10] for line in stages.splitlines() if line.startswith("==")] == ["== Stage 3", "== Stage 4"]
     resolved = yaml.safe_load(Path("my exp/config.yaml").read_text())
     assert (resolved["training"]["epochs"], resolved["network"]["layers"][3]["dim"]) == (0.5, 32)
-    assert "1 CPU threads" in Path("my exp/log/train.log").read_text()
+    assert "cpu, 1 threads" in Path("my exp/log/train.1.log").read_text()
     assert Path("my exp/xvectors_test/log/embed.3.log").exists() and not Path("my exp/results.json").exists()
 
 

@@ -78,8 +78,8 @@ def test_a_finished_run_is_kept(trained, train):
 def test_other_data_is_another_run_and_can_be_submitted(trained):
     shutil.copytree(trained / "exp", "exp")
     data = make_data(Path("my data").absolute(), speakers=4, takes=4, seconds=1.1)
-    subtools("train", "--cmd", f"'{ROOT}/utils/run.pl' --gpu 1", trained / "tiny.yaml", data, "exp")
-    assert "data.contents" in Path("exp/log/train.log").read_text()
+    said = subtools("train", "--cmd", f"'{ROOT}/utils/run.pl' --gpu 1", trained / "tiny.yaml", data, "exp")
+    assert "data.contents" in said and "train: loss" in Path("exp/log/train.1.log").read_text()
     assert weights("exp.1") != weights("exp")
 
 

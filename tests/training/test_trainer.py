@@ -13,6 +13,7 @@ from torch.testing import assert_close
 from subtools.errors import UserError
 from subtools.training.config import ScheduleConfig, TrainerConfig
 from subtools.training.experiment import Experiment
+from subtools.training.groups import Group
 from subtools.training.trainer import Batch, Trainer
 
 
@@ -48,7 +49,7 @@ class Task:
 def train(task, folder="exp", **sections):
     monitor = {"log_every": 4, "validate_every": 10, "checkpoint_every": 7, "keep_checkpoints": 2}
     config = TrainerConfig.parse({"monitor": monitor, "optimizer": {"learning_rate": 0.1}} | sections, "test")
-    Trainer(task, config, Experiment(Path(folder)), torch.device("cpu")).run()
+    Trainer(task, config, Experiment(Path(folder)), torch.device("cpu"), Group()).run()
     return task.model.state_dict()
 
 
