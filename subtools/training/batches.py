@@ -1,6 +1,7 @@
 """A rank's share of each step's batch."""
 
 import signal
+import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -25,6 +26,7 @@ class Shares(Dataset[list[Batch] | str]):
 
     def __init__(self, make: Callable[[int, int, int], Batch], own: range, parts: int) -> None:
         self.make, self.own, self.parts = make, own, parts
+        self.waited = 0.0  # The seconds for which `load` has kept its caller waiting.
 
     def __getitem__(self, step: int) -> list[Batch] | str:
         try:
@@ -36,6 +38,7 @@ class Shares(Dataset[list[Batch] | str]):
 
     def load(self, steps: range, device: torch.device) -> Iterator[list[Batch]]:
         """A GPU is fed by other processes. On the CPU they would only take cores from the network."""
+        asked = time.monotonic()
         for batches in DataLoader(
             self,
             batch_size=None,
@@ -46,7 +49,9 @@ class Shares(Dataset[list[Batch] | str]):
         ):
             if isinstance(batches, str):
                 raise UserError(batches)
+            self.waited += time.monotonic() - asked
             yield batches
+            asked = time.monotonic()
 
 
 def _outlast_signals(_: int) -> None:

@@ -80,7 +80,7 @@ class Trainer:
             stack.enter_context(on_stop(lambda number: setattr(self, "signalled", number)))
             parallel = stack.enter_context(self.group.parallel(self.model, self.config.training.sync_batch_norm))
             monitor = stack.enter_context(Monitor(self.experiment.path, self.step, steps, self.group.rank == 0))
-            since, examples = time.monotonic(), 0.0
+            since, examples, waited = time.monotonic(), 0.0, 0.0
             for batches in self.shares.load(range(self.step, steps), self.device):
                 rate = self.config.optimizer.learning_rate * self.config.schedule.factor(self.step, steps)
                 sums = self._backward(parallel, batches)
@@ -89,11 +89,10 @@ class Trainer:
                 self.step += 1
                 monitor.advance()
                 if self._is_due(every.log_every) and self.totals:
-                    speed = round(examples / (time.monotonic() - since))
-                    monitor.record(
-                        self.step, "train", _means(self.totals) | {"learning_rate": rate, "per_second": speed}
-                    )
-                    self.totals, since, examples = Counter(), time.monotonic(), 0
+                    seconds, waiting = time.monotonic() - since, self.shares.waited - waited
+                    pace = {"per_second": round(examples / seconds), "data_wait": round(waiting / seconds, 3)}
+                    monitor.record(self.step, "train", _means(self.totals) | {"learning_rate": rate} | pace)
+                    self.totals, since, examples, waited = Counter(), time.monotonic(), 0, self.shares.waited
                 if signalled:
                     self._stop()
                 if self._is_due(every.validate_every) and (totals := self._validate()):
@@ -222,4 +221,4 @@ def _sums(outputs: dict[str, Tensor], batch: Batch) -> dict[str, float]:
 
 
 def _means(totals: Mapping[str, float]) -> dict[str, float]:
-    return {name: total / totals["size"] for name, total in totals.items() if name != "size"}
+    return {name: totals[name] / totals["size"] for name in ("loss", *totals) if name != "size"}

@@ -55,7 +55,7 @@ def train(task, folder="exp", **sections):
 
 def metrics(folder):
     lines = Path(folder, "metrics.jsonl").read_text().splitlines()
-    return [{name: value for name, value in json.loads(line).items() if name != "per_second"} for line in lines]
+    return [json.loads(line) | {"per_second": None, "data_wait": None} for line in lines]
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
