@@ -15,6 +15,7 @@ GROUPS = {
     "data": "Check and edit data directories.",
     "feats": "Compute features, CMVN statistics and VAD.",
     "ivector": "Train an i-vector extractor, and extract online i-vectors.",
+    "config": "Check a config, and print it with every default.",
     "train": "Train a model, or resume its training.",
     "speaker": "Extract, score and evaluate speaker embeddings.",
     "asr": "Prepare, decode and score speech recognition.",

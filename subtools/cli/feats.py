@@ -11,7 +11,7 @@ from subtools.cli.common import KALDI_FLAGS, Cmd, Config, Data, Nj, Overrides, c
 from subtools.cli.feats_filters import Conf
 from subtools.features.cmvn_step import StatsSettings, make_cmvn_stats
 from subtools.features.options import FbankOptions, MfccOptions
-from subtools.features.steps import make_features, make_vad
+from subtools.features.steps import has_foreign_vad, make_features, make_vad
 from subtools.features.stored import FeatureSettings
 from subtools.features.vad import EnergyVad
 from subtools.files import locked
@@ -78,7 +78,7 @@ def from_config(config: Config, data: Data, overrides: Overrides = None, nj: Nj 
     settings = read_config(config, overrides)
     with locked(data / "data/.lock"):  # Another experiment's features must not come between the two steps.
         make_features(data, FeatureSettings(features=settings.frontend.features), Jobs(nj, cmd))
-        if settings.task == "speaker" and settings.frontend.vad:
+        if settings.task == "speaker" and settings.frontend.vad and not has_foreign_vad(data):
             make_vad(data, settings.frontend.vad, Jobs(nj, cmd))
 
 

@@ -15,6 +15,7 @@ from subtools.data.tables import format_table, write_table
 from subtools.data.utterances import AudioReader, in_recording_order, read_audio
 from subtools.errors import UserError, located
 from subtools.features.options import FbankOptions, FeatureOptions, MfccOptions
+from subtools.features.reader import is_ours
 from subtools.features.stored import FeatureSettings, origin
 from subtools.features.vad import EnergyVad
 from subtools.files import write_text
@@ -107,6 +108,11 @@ def make_vad(
     replace_table(path, "vad.scp", output.script("vad"))
     voiced = sum(output.column("voiced").values()) / sum(output.column("frames").values())
     logger.info(f"{path}: {voiced:.0%} of the frames are voiced")
+
+
+def has_foreign_vad(path: Path) -> bool:
+    entries = DataDir.read(path, [*AUDIO_TABLES, "vad.scp"]).tables.get("vad.scp", {})
+    return not all(map(is_ours, entries.values()))
 
 
 def _options_left_by_kaldi(path: Path) -> FeatureOptions:

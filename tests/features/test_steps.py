@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import kaldiio
 import numpy as np
 import pytest
 import soundfile
@@ -122,3 +123,12 @@ def test_new_features_retire_what_came_of_the_old(data):
     assert not (data / "vad.scp").exists() and not (data / "cmvn.scp").exists()
     assert (data / ".backup/vad.scp").exists()
     subtools("data", "validate", data)
+
+
+def test_a_recipe_keeps_another_tools_vad(data):
+    Path("c.yaml").write_text("task: speaker")
+    subtools("feats", "from-config", "c.yaml", data)
+    ours = arrays(data / "vad.scp")
+    kaldiio.save_ark("mine.ark", {utt: 1 - voiced for utt, voiced in ours.items()}, scp=str(data / "vad.scp"))
+    subtools("feats", "from-config", "c.yaml", data)
+    assert_same_arrays(arrays(data / "vad.scp"), arrays("mine.ark"), 0)
