@@ -81,6 +81,11 @@ stage() {
   echo "== Stage $1: $2" >&2
 }
 
+# Usage: submit CMD LOG COMMAND...   For a heavy command that has no --cmd. With run.pl it simply runs, with no log.
+submit() {
+  if [[ ${1%% *} == run.pl ]]; then "${@:3}"; else subtools submit "$@"; fi
+}
+
 # Usage: needs STAGE FILE...   Stops unless the files, which that stage makes, are there.
 needs() {
   local file

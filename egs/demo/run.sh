@@ -50,7 +50,9 @@ fi
 if stage 5 "Score"; then
   trials=data/$test_set/trials embeddings=$exp/xvectors_$test_set scores=$exp/scores_$test_set
   needs 4 "$exp/xvectors_$train_set/xvector.scp" "$embeddings/xvector.scp"
-  subtools speaker backend "$exp/model" "data/$train_set" "$exp/xvectors_$train_set"
-  subtools speaker score "$exp/model" "$trials" "$embeddings" "$embeddings" "$scores"
+  submit "$train_cmd" "$exp/log/backend.log" \
+    subtools speaker backend "$exp/model" "data/$train_set" "$exp/xvectors_$train_set"
+  submit "$train_cmd" "$exp/log/score.log" \
+    subtools speaker score "$exp/model" "$trials" "$embeddings" "$embeddings" "$scores"
   subtools speaker eval --results "$exp/results.json" --name "$test_set" "$trials" "$scores"
 fi

@@ -22,7 +22,7 @@ GROUPS = {
     "table": "Filter and invert text tables.",
     "run": "Run a command N times with a log each, as run.pl does.",
 }
-HIDDEN = ("job", "rank", "queue", "slurm")
+HIDDEN = ("job", "rank", "queue", "slurm", "submit")
 
 
 def main() -> None:

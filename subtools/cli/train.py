@@ -72,7 +72,7 @@ def train(
     # Where the user starts the command several times, the one with rank 0 looks after the folder.
     leads = launched.rank == 0 if launched else not table or 0 in table.here()
     with experiment.held() if leads else nullcontext():
-        prepared = prepare_training(settings, data, Jobs(available_cores(), cmd))
+        prepared = prepare_training(settings, data, Jobs(available_cores(), cmd).asking("--gpu", 0))
         if experiment.is_done(settings, prepared.data) and not restart:
             logger.info(f"{exp}: training has finished already")
             return

@@ -37,6 +37,8 @@ class QueueConfig:
 
     def translate(self, name: str, value: str) -> list[str]:
         words = self.rules.get((name, value), self.rules.get((name, "*")))
+        if words is None and (name, value) == ("gpu", "0"):  # A cluster without GPUs need not speak of them.
+            return []
         if words is None:
             raise UserError(f"--{name.replace('_', '-')} {value}: {self.source} has no line `option {name}=* ...`")
         return [word.replace("$0", value) for word in words]

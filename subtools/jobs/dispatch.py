@@ -76,14 +76,15 @@ class Jobs:
             variable += "_"
         line = [f"{variable}=1:{self.nj}", f"{log}.{variable}.log", *map(literal, [*SUBTOOLS, *arguments]), variable]
         if not self.here:
-            return self._submit(line, f"{log}.*.log")
+            return self.submit(line, f"{log}.*.log")
         request = Request.parse([*self.words[1:], *line])
         with closing(local.run(request, action)) as failures:
             for failure in failures:
                 raise UserError(request.describe(failure))
         return None
 
-    def _submit(self, line: list[str], logs: str) -> None:
+    def submit(self, line: list[str], logs: str) -> None:
+        """Call the dispatcher with `[JOB=1:N] LOG command...`."""
         name, *options = self.words
         program = [*SUBTOOLS, BUILT_IN[name]] if name in BUILT_IN else [name]
         try:

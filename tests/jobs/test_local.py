@@ -79,3 +79,9 @@ def test_jobs_end_with_the_dispatcher(how):
 def test_literal_words_reach_the_command_unchanged(text):
     request = Request.parse(["JOB=1:1", "log", "printf", "%s", literal(text)])
     assert subprocess.check_output(["bash", "-c", request.command(1)]).decode() == text
+
+
+def test_a_recipe_submits_one_command():
+    words, cmd = ["it's", "$HOME", "JOB", "a | b"], f"'{ROOT}/utils/run.pl' --mem 1G"
+    assert subtools("submit", cmd, "my logs/x.log", "printf", r"%s\n", *words).splitlines() == words
+    assert "status 1; see x.log" in refused("submit", cmd, "x.log", "false")
