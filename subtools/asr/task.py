@@ -17,10 +17,9 @@ from subtools.inference.model import GRAPH, WEIGHTS
 from subtools.nn.export import export_stream, save_weights
 from subtools.nn.forward_backward import Graphs, stack, with_distances
 from subtools.nn.lfmmi import Lfmmi
-from subtools.nn.tdnnf import OutputLayer, SemiOrthogonal, Tdnnf
+from subtools.nn.tdnnf import OutputLayer, Tdnnf, constrain
 from subtools.training.trainer import Batch
 
-CONSTRAIN_EVERY = 4  # Steps.
 CACHED_NUMERATORS = 4096
 
 
@@ -82,10 +81,7 @@ class AsrTask:
         return Batch([example.utt for example in examples], tensors, int(packed.lengths.sum()))
 
     def after_update(self, step: int) -> None:
-        if step % CONSTRAIN_EVERY == 0:
-            for module in self.objective.modules():
-                if isinstance(module, SemiOrthogonal):
-                    module.constrain()
+        constrain(self.objective, step)
 
     def write_model(self, folder: Path) -> None:
         frontend, network = self.examples.frontend, self.objective.cpu().network

@@ -46,7 +46,7 @@ def _speaker(config: "SpeakerConfig", data: Path, jobs: Jobs) -> Prepared:
         return SpeakerTask(config, examples)
 
     examples = prepare(config, data, jobs)
-    return Prepared(examples.describe(), make_task)
+    return Prepared(examples.identity, make_task)
 
 
 def _asr(config: "AsrConfig", data: Path, jobs: Jobs) -> Prepared:

@@ -51,20 +51,20 @@ class FrontEnd(Options):
         with closing(FeatureReader(data, self.features)) as reader:
             for utt in in_recording_order(data):
                 for speed in speeds:
-                    features, voiced = self._read(reader, utt, speed)
-                    pieces, notes = self._normalised(features), reader.notes
+                    features, voiced = self.read(reader, utt, speed)
+                    pieces, notes = self.normalised(features), reader.notes
                     if voiced is not None and voiced.any():
                         pieces = (piece[mask] for piece, mask in zip(pieces, blocks(voiced)))
                     elif voiced is not None:
                         notes = [*notes, "without a voiced frame, and so used whole"]
                     yield Input(utt, speed, gather(pieces, self.features.dim), notes)
 
-    def _normalised(self, features: Rows) -> Iterator[np.ndarray]:
+    def normalised(self, features: Rows) -> Iterator[np.ndarray]:
         if isinstance(self.cmvn, OnlineCmvnOptions):
             return map(OnlineCmvn(np.array(self.global_stats), self.cmvn).accept, blocks(features))
         return self.cmvn.blocks(features) if self.cmvn else blocks(features)
 
-    def _read(self, reader: FeatureReader, utt: str, speed: float) -> tuple[Rows, np.ndarray | None]:
+    def read(self, reader: FeatureReader, utt: str, speed: float) -> tuple[Rows, np.ndarray | None]:
         """The features, and which of them are voiced."""
         if not self.vad:
             return reader.frames(utt, speed), None

@@ -1,18 +1,23 @@
 """The shapes of the networks. Reading them needs no torch."""
 
 import itertools
-from typing import Annotated, ClassVar, Literal, Self
+import re
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Discriminator, Field, JsonValue, Tag, field_validator, model_validator
 
 from subtools.options import Options
 
+Size = Annotated[int, Field(gt=0, le=65536)]
+Pooling = Literal["statistics", "attentive"]
+
 
 class TdnnLayerConfig(Options):
-    dim: int = Field(gt=0, le=65536)
+    dim: Size
     kernel: int = Field(1, gt=0, le=64)
     dilation: int = Field(1, gt=0, le=64)
     stride: int = Field(1, gt=0, le=8)
+    bottleneck: Size | None = None  # Factorises the layer.
     residual: bool = False
 
     @property
@@ -21,22 +26,39 @@ class TdnnLayerConfig(Options):
         return (self.kernel - 1) * self.dilation
 
 
+def _layer(dim: int, dilation: int = 0, **options: Any) -> TdnnLayerConfig:
+    """Over the frames t - dilation, t and t + dilation."""
+    return TdnnLayerConfig(dim=dim, kernel=3 if dilation else 1, dilation=dilation or 1, **options)
+
+
+_FIRST = TdnnLayerConfig(dim=512, kernel=5)
+XVECTOR_LAYERS = {
+    "standard": (_FIRST, *(_layer(512, dilation) for dilation in (2, 3, 0)), _layer(1500)),
+    "extended": (_FIRST, *(_layer(512, dilation) for dilation in (0, 2, 0, 3, 0, 4, 0, 0)), _layer(1500)),
+    "factorised": (
+        _FIRST,
+        _layer(1024, 2, bottleneck=256),
+        *(_layer(1024, dilation, bottleneck=256, residual=True) for dilation in (0, 3, 0, 3, 3, 3, 0)),
+        _layer(2048),
+    ),
+}
+
+
 class XvectorConfig(Options):
     """The defaults are the network of Snyder et al. (2018)."""
 
     name: Literal["xvector"] = "xvector"
-    layers: tuple[TdnnLayerConfig, ...] = Field(
-        (
-            TdnnLayerConfig(dim=512, kernel=5),
-            TdnnLayerConfig(dim=512, kernel=3, dilation=2),
-            TdnnLayerConfig(dim=512, kernel=3, dilation=3),
-            TdnnLayerConfig(dim=512),
-            TdnnLayerConfig(dim=1500),
-        ),
-        min_length=1,
-    )
-    embedding_dim: int = Field(512, gt=0, le=65536)
+    layers: tuple[TdnnLayerConfig, ...] = Field(XVECTOR_LAYERS["standard"], min_length=1)
+    pooling: Pooling = "statistics"
+    embedding_dim: Size = 512
     batch_norm_embedding: bool = False  # Before and after the affine layer that makes the embedding.
+
+    @field_validator("layers", mode="before")
+    @classmethod
+    def _by_name(cls, layers: object) -> object:
+        if isinstance(layers, str) and layers not in XVECTOR_LAYERS:
+            raise ValueError(f"expected a list, or one of {', '.join(XVECTOR_LAYERS)}")
+        return XVECTOR_LAYERS[layers] if isinstance(layers, str) else layers
 
     @model_validator(mode="after")
     def _check_residuals(self) -> Self:
@@ -54,14 +76,86 @@ class XvectorConfig(Options):
         return context
 
 
+class EcapaConfig(Options):
+    """The defaults are the smaller network of Desplanques et al. (2020)."""
+
+    context: ClassVar[int] = 0  # Its layers pad.
+    groups: ClassVar[int] = 8  # Of channels, in a Res2 layer.
+
+    name: Literal["ecapa"] = "ecapa"
+    channels: Size = Field(512, multiple_of=groups)
+    dilations: tuple[Annotated[int, Field(gt=0, le=64)], ...] = Field((2, 3, 4), min_length=1)  # A block for each.
+    bottleneck: Size = 128  # Of the squeeze-excitation.
+    pooled_dim: Size = 1536
+    pooling: Pooling = "attentive"
+    embedding_dim: Size = 192
+
+
+class ResnetConfig(Options):
+    """The defaults are the ResNet34 of Zeinali et al. (2019), with one embedding layer."""
+
+    context: ClassVar[int] = 0
+
+    name: Literal["resnet"] = "resnet"
+    channels: Size = 32  # Of the first stage. Each later one doubles them, and halves time and frequency.
+    blocks: tuple[Annotated[int, Field(gt=0, le=100)], ...] = Field((3, 4, 6, 3), min_length=1, max_length=8)
+    pooling: Pooling = "statistics"
+    embedding_dim: Size = 256
+
+
+class OwnNetworkConfig(Options):
+    """The user's own torch module."""
+
+    name: str
+    embedding_dim: Size = 256
+    context: int = Field(0, ge=0, le=10_000)  # It needs more frames than this.
+    options: dict[str, JsonValue] = Field({})
+
+    @field_validator("name")
+    @classmethod
+    def _check_name(cls, name: str) -> str:
+        if not re.fullmatch(r"\w+(\.\w+)*:\w+", name):
+            raise ValueError(f"expected xvector, ecapa, resnet, or an import path such as module:Class; found {name}")
+        return name
+
+
+def _kind(network: Any) -> str:
+    name = network.get("name", "xvector") if isinstance(network, dict) else getattr(network, "name", "xvector")
+    return name if name in ("xvector", "ecapa", "resnet") else "own"
+
+
+SpeakerNetworkConfig = Annotated[
+    Annotated[XvectorConfig, Tag("xvector")]
+    | Annotated[EcapaConfig, Tag("ecapa")]
+    | Annotated[ResnetConfig, Tag("resnet")]
+    | Annotated[OwnNetworkConfig, Tag("own")],
+    Discriminator(_kind),
+]
+
+
 class HeadConfig(Options):
     """The classifier over training speakers. `scale` and `margin` are for am and aam."""
 
     type: Literal["softmax", "am", "aam"] = "aam"
-    hidden: tuple[int, ...] = ()  # Layers between the embedding and the classifier.
+    hidden: tuple[Size, ...] = ()  # Layers between the embedding and the classifier.
+    sub_centres: int = Field(1, gt=0, le=64)  # For each speaker. The nearest counts.
     scale: float = Field(30, gt=0)
     margin: float = Field(0.2, ge=0, lt=1.5)
-    margin_warmup: float = Field(0, ge=0, le=1)  # The share of training over which the margin rises from 0.
+    margin_delay: float = Field(0, ge=0, le=1)  # The share of training after which the margin starts to rise from 0,
+    margin_warmup: float = Field(0, ge=0, le=1)  # and the share after which it is full.
+
+    @model_validator(mode="after")
+    def _check_order(self) -> Self:
+        if self.margin_delay > self.margin_warmup:
+            raise ValueError("margin_delay cannot exceed margin_warmup")
+        return self
+
+    def margin_at(self, progress: float) -> float:
+        if progress >= self.margin_warmup:
+            return self.margin
+        if progress <= self.margin_delay:
+            return 0
+        return self.margin * (progress - self.margin_delay) / (self.margin_warmup - self.margin_delay)
 
 
 class TdnnfConfig(Options):

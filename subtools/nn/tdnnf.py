@@ -9,6 +9,7 @@ from torch.nn import functional
 from subtools.nn.config import TdnnfConfig
 
 DROPOUT_BLOCK = 150  # Input frames that share a dropout mask, like a chunk of Kaldi's.
+CONSTRAIN_EVERY = 4  # Steps.
 
 
 class SemiOrthogonal(nn.Linear):
@@ -26,6 +27,14 @@ class SemiOrthogonal(nn.Linear):
         unevenness = scale * len(gram) / gram.trace()  # 1 when semi-orthogonal.
         speed = 0.5 * 0.5 ** (unevenness > 1.02).float() * 0.5 ** (unevenness > 1.1).float()
         self.weight -= speed * (gram @ self.weight / scale - self.weight)
+
+
+def constrain(network: nn.Module, step: int) -> None:
+    """To be called after each update."""
+    if step % CONSTRAIN_EVERY == 0:
+        for module in network.modules():
+            if isinstance(module, SemiOrthogonal):
+                module.constrain()
 
 
 class Norm(nn.Module):

@@ -3,7 +3,8 @@
 from torch import Tensor, nn
 
 from subtools.nn.config import XvectorConfig
-from subtools.nn.layers import Tdnn, statistics_pooling
+from subtools.nn.layers import Tdnn
+from subtools.nn.pooling import POOLINGS
 
 
 class Xvector(nn.Module):
@@ -11,6 +12,7 @@ class Xvector(nn.Module):
         super().__init__()
         dims = [input_dim, *(layer.dim for layer in config.layers)]
         self.layers = nn.ModuleList(Tdnn(dim, layer) for dim, layer in zip(dims, config.layers))
+        self.pooling = POOLINGS[config.pooling](dims[-1])
         norm = nn.BatchNorm1d if config.batch_norm_embedding else nn.Identity
         self.statistics_norm = norm(2 * dims[-1])
         self.embedding = nn.Linear(2 * dims[-1], config.embedding_dim)
@@ -22,5 +24,5 @@ class Xvector(nn.Module):
             assert isinstance(layer, Tdnn)
             frames = layer(frames)
             lengths = None if lengths is None else layer.output_lengths(lengths)
-        statistics = self.statistics_norm(statistics_pooling(frames, lengths))
+        statistics = self.statistics_norm(self.pooling(frames, lengths))
         return self.embedding_norm(self.embedding(statistics).float())

@@ -1,11 +1,14 @@
 """A speaker experiment's config."""
 
+from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from subtools.features.augment import AugmentOptions
 from subtools.features.frontend import FrontEnd
-from subtools.nn.config import HeadConfig, XvectorConfig
+from subtools.features.spec_augment import Masks
+from subtools.nn.config import HeadConfig, SpeakerNetworkConfig, XvectorConfig
 from subtools.options import Options
 from subtools.training.config import TrainerConfig
 
@@ -20,13 +23,18 @@ class ExamplesConfig(Options):
 
 class SpeakerConfig(TrainerConfig):
     task: Literal["speaker"]
+    start_from: Path | None = None  # A model directory.
     frontend: FrontEnd = FrontEnd()
     examples: ExamplesConfig = ExamplesConfig()
-    network: XvectorConfig = XvectorConfig()
+    augment: AugmentOptions = AugmentOptions()
+    spec_augment: Masks | None = None
+    network: SpeakerNetworkConfig = XvectorConfig()
     head: HeadConfig = HeadConfig()
 
     @model_validator(mode="after")
     def _check_chunks(self) -> Self:
         if self.examples.chunk_frames <= self.network.context:
             raise ValueError(f"examples.chunk_frames must exceed the network's context, {self.network.context} frames")
+        if self.augment.is_on and self.frontend.features.subtract_mean:
+            raise ValueError("augment reads only a part of an utterance, so use frontend.cmvn and not subtract_mean")
         return self

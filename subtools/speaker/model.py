@@ -4,12 +4,12 @@ from typing import Any
 
 from subtools.features.frontend import FrontEnd
 from subtools.inference.model import Description, Model
-from subtools.nn.config import XvectorConfig
+from subtools.nn.config import SpeakerNetworkConfig
 
 
 class SpeakerDescription(Description):
     frontend: FrontEnd
-    network: XvectorConfig
+    network: SpeakerNetworkConfig
     speakers: tuple[str, ...]  # In the order of the head's rows.
 
 
@@ -17,6 +17,6 @@ class SpeakerModel(Model[SpeakerDescription]):
     task, schema = "speaker", SpeakerDescription
 
     def untrained_network(self) -> Any:
-        from subtools.nn.xvector import Xvector
+        from subtools.nn.networks import speaker_network
 
-        return Xvector(self.description.frontend.features.dim, self.description.network)
+        return speaker_network(self.description.frontend.features.dim, self.description.network)

@@ -30,11 +30,27 @@ def save(folder: Path, state: dict[str, Any], keep: int) -> None:
 
 
 def load_latest(folder: Path) -> dict[str, Any] | None:
-    if not (paths := _oldest_first(folder)):
-        return None
+    return _load(paths[-1]) if (paths := _oldest_first(folder)) else None
+
+
+def average(folder: Path, count: int, last_step: int | None) -> tuple[dict[str, torch.Tensor], list[int]]:
+    """The mean weights of the last `count` checkpoints, or of those that end with `last_step`; and their steps."""
+    paths = {int(path.stem.removeprefix("step_")): path for path in _oldest_first(folder)}
+    steps = [step for step in paths if last_step is None or step <= last_step][-count:]
+    if len(steps) < count or last_step not in (None, *paths):
+        found = f"those of steps {', '.join(map(str, paths))}" if paths else "none"
+        raise UserError(f"{folder}: not the checkpoints asked for, but {found}; see monitor.keep_checkpoints")
+    mean: dict[str, torch.Tensor] = {}
+    for step in steps:
+        for name, value in _load(paths[step])["model"].items():
+            mean[name] = mean.get(name, 0) + value.double() / count if value.is_floating_point() else value
+    return mean, steps
+
+
+def _load(path: Path) -> dict[str, Any]:
     try:
-        state = torch.load(paths[-1], map_location="cpu", weights_only=True)
+        state = torch.load(path, map_location="cpu", weights_only=True)
     except (RuntimeError, OSError, EOFError, pickle.UnpicklingError):
-        raise UserError(f"{paths[-1]}: damaged, or not a checkpoint; delete it to resume from the one before") from None
-    check_format(paths[-1], state.get("format"), FORMAT)
+        raise UserError(f"{path}: damaged, or not a checkpoint; delete it to resume from the one before") from None
+    check_format(path, state.get("format"), FORMAT)
     return state

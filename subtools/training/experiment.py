@@ -72,10 +72,12 @@ class Experiment:
     def claim(self, config: TrainerConfig, data: dict[str, Any], restart: bool) -> Attempt:
         """Make the folder this run's, to start or to resume."""
         run, file = _identity(config, data), self.path / "run.json"
+        if (start := getattr(config, "start_from", None)) and start.resolve() == self.model.resolve():
+            raise UserError(f"{self.path}: this run would replace the model that it starts from; choose another --exp")
         has_results = self.is_finished or any(self.checkpoints.glob("*.pt"))
         if has_results and not file.exists() and not restart:
             raise UserError(f"{self.path}: holds a model or checkpoints, but no run.json; --restart sets them aside")
-        changes = list(_differences(read_json(file), run)) if file.exists() else []
+        changes = list(differences(read_json(file), run)) if file.exists() else []
         if has_results and (changes or restart):
             shown = "".join(f"\n  {change}" for change in changes)
             if not (self.is_finished or restart):
@@ -107,11 +109,11 @@ def _identity(config: TrainerConfig, data: dict[str, Any]) -> dict[str, Any]:
     return config.model_dump(mode="json", exclude={"monitor"}) | {"data": data}
 
 
-def _differences(old: Any, new: Any, key: str = "") -> Iterator[str]:
+def differences(old: Any, new: Any, key: str = "") -> Iterator[str]:
     if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         old, new = dict(enumerate(old)), dict(enumerate(new))
     if isinstance(old, dict) and isinstance(new, dict):
         for name in old | new:
-            yield from _differences(old.get(name), new.get(name), f"{key}.{name}".lstrip("."))
+            yield from differences(old.get(name), new.get(name), f"{key}.{name}".lstrip("."))
     elif old != new:
         yield f"{key}: {old} -> {new}"

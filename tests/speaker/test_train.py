@@ -7,13 +7,16 @@ import sys
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import pytest
 from helpers import ROOT, arrays, make_data, refused, snapshot, subtools, table, wait_until
 from hypothesis import given
 from hypothesis import strategies as st
 
 from subtools.files import locked
-from subtools.speaker.examples import Example
+from subtools.jobs.dispatch import Jobs
+from subtools.speaker.config import SpeakerConfig
+from subtools.speaker.examples import prepare
 from subtools.speaker.sampler import Sampler
 
 
@@ -28,8 +31,13 @@ def weights(exp):
 
 def test_lists_hold_out_every_speed_of_an_utterance(trained):
     train, valid = table(trained / "data/lists/train"), table(trained / "data/lists/valid")
-    assert (len(train), len(valid), len(set(train.values()))) == (26, 3, 8)
-    assert not valid.keys() & {utt.removeprefix("sp0.9-") for utt in train}
+    assert (len(train), len(valid), len(train | valid)) == (13, 3, 16)
+    examples = prepare(SpeakerConfig.read(trained / "tiny.yaml"), trained / "data", Jobs(1))
+    used = [examples[number] for number in np.flatnonzero(examples.training_frames())]
+    assert {example.utt: examples.speakers[example.label] for example in used} == {
+        prefix + utt: prefix + speaker for utt, speaker in train.items() for prefix in ("", "sp0.9-")
+    }
+    assert [examples[number].utt for number in examples.natural(held_out=True)] == list(valid)
 
 
 def test_kill_and_resume_on_a_terminal(train):
@@ -89,12 +97,12 @@ def test_a_folder_in_use(train):
     assert list(snapshot("exp")) == [".lock"]
 
 
-@given(lengths=st.lists(st.integers(1, 500), min_size=1, max_size=20), seed=st.integers(0, 9))
+@given(lengths=st.lists(st.integers(0, 500), min_size=1, max_size=20).filter(any), seed=st.integers(0, 9))
 def test_each_epoch_covers_each_example_by_its_length(lengths, seed):
-    examples = [Example(str(index), "s", length, "", 0) for index, length in enumerate(lengths)]
-    sampler = Sampler(examples, 100, seed)
+    sampler = Sampler(np.array(lengths), 100, seed)
     second = sampler.draw(sampler.epoch_size, sampler.epoch_size)
-    assert Counter(chunk.example for chunk in second) == {one: max(1, round(one.frames / 100)) for one in examples}
-    assert all(0 <= start <= max(0, example.frames - 100) for example, start in second)
+    expected = {example: max(1, round(frames / 100)) for example, frames in enumerate(lengths) if frames}
+    assert Counter(chunk.example for chunk in second) == expected
+    assert all(0 <= start <= max(0, lengths[example] - length) for example, start, length in second)
     sampler.draw(0, 1)
     assert sampler.draw(sampler.epoch_size, sampler.epoch_size) == second

@@ -1,0 +1,44 @@
+"""`subtools model from-checkpoint`."""
+
+import logging
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from subtools.errors import UserError
+from subtools.files import staged, write_text
+
+logger = logging.getLogger(__name__)
+
+
+def from_checkpoint(
+    exp: Annotated[Path, Argument(help="An experiment folder; its training need not have finished.")],
+    data: Annotated[Path, Argument(help="The data directory that it trains on.")],
+    out: Annotated[Path, Argument(help="The model directory to make.")],
+    average: Annotated[int, Option(min=1, help="Take the mean of this many checkpoints,")] = 1,
+    step: Annotated[int | None, Option(help="the last of them from this step; by default the latest.")] = None,
+) -> None:
+    """Make a model from a checkpoint, or from the mean of several."""
+    from subtools.cli.tasks import prepare_training, read_config
+    from subtools.jobs.dispatch import Jobs
+    from subtools.jobs.local import available_cores
+    from subtools.training import checkpoints
+    from subtools.training.experiment import Experiment
+
+    experiment = Experiment(exp)
+    if out.exists():
+        raise UserError(f"{out}: exists already; choose another name")
+    if out.resolve() == experiment.model.resolve():
+        raise UserError(f"{out}: a model here would mark the training as finished; choose another name")
+    weights, steps = checkpoints.average(experiment.checkpoints, average, step)
+    config = read_config(exp / "config.yaml", [])
+    prepared = prepare_training(config, data, Jobs(available_cores()))
+    if not experiment.is_claimed(config, prepared.data):
+        raise UserError(f"{exp}: its checkpoints were not trained on {data} with {exp / 'config.yaml'}")
+    task = prepared.make_task()
+    task.model.load_state_dict(weights)
+    with staged(out) as folder:
+        write_text(folder / "config.yaml", config.to_yaml())
+        task.write_model(folder)
+    logger.info(f"{out}: made from step{'s' * (average > 1)} {', '.join(map(str, steps))}")
