@@ -31,11 +31,13 @@ class NetworkStream:
     afresh with its context, all from the i-vector at the middle of its outputs, as Kaldi does.
     """
 
-    def __init__(self, model: AsrModel, engine: Engine, options: ChunkOptions) -> None:
+    def __init__(self, model: AsrModel, engine: Engine, options: ChunkOptions, eager: bool = False) -> None:
+        """With `eager`, whatever can be computed is, without waiting for a whole chunk."""
         described = model.description
         self._engine, self._afresh, self._period = engine, options.ivector_per_chunk, described.frontend.period
         self._step, (self._left, self._right) = described.network.subsampling, described.network.context
         self._chunk = math.ceil(options.frames / self._step)
+        self._least = 1 if eager and not self._afresh else self._chunk
         self._no_outputs = np.zeros((0, described.outputs), np.float32)
         self._kept: Inputs | None = None
         self._dropped = 0  # The frames before those kept: whole periods.
@@ -47,7 +49,7 @@ class NetworkStream:
         self._kept = kept = Inputs.join([self._kept, inputs]) if self._kept else inputs
         ready = self._dropped + min(len(kept.feats), len(kept.ivectors) * self._period)
         possible = math.ceil((ready - self._right) / self._step)
-        outputs = self._advance(kept, possible - possible % self._chunk)
+        outputs = self._advance(kept, possible - possible % self._least)
         periods = max(0, self._done * self._step - self._step - self._left - self._dropped) // self._period
         self._kept = Inputs(kept.feats[periods * self._period :], kept.ivectors[periods:])
         self._dropped += periods * self._period

@@ -1,23 +1,19 @@
 """A data directory through the chain of streams: to the network's outputs, or on to words."""
 
 import logging
-from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Self
 
-import numpy as np
-
 from subtools.asr.chunks import ChunkOptions, NetworkStream
-from subtools.asr.frontend import SILENT
 from subtools.asr.model import AsrModel
 from subtools.data.archives import ArchiveWriter
 from subtools.data.directory import DataDir
 from subtools.data.fanout import Output, Result, Work, fan_out
 from subtools.data.tables import write_table
-from subtools.errors import located
 from subtools.features.reader import TABLES, shortcuts
 from subtools.inference.devices import Devices, Precision
-from subtools.inference.engines import load_engine
+from subtools.inference.engines import Engine, load_engine
 from subtools.jobs.dispatch import Jobs
 from subtools.options import Options
 
@@ -38,12 +34,9 @@ class Network(Options):
         identity = AsrModel.read(model).description.id
         return cls(model_id=identity, model=model.absolute(), devices=devices, precision=precision, chunks=chunks)
 
-    def outputs(self, data: DataDir, job: int) -> Iterator[tuple[str, Iterator[np.ndarray], list[str]]]:
-        """Like `FrontEnd.inputs`, one stream further."""
+    def load(self, job: int) -> tuple[AsrModel, Engine]:
         model = AsrModel.read(self.model, self.model_id)
-        engine = load_engine(model, self.devices.gpu_for(job), self.precision, self.devices.threads)
-        for utt, pieces, notes in model.frontend.inputs(data):
-            yield utt, NetworkStream(model, engine, self.chunks).through(pieces), notes
+        return model, load_engine(model, self.devices.gpu_for(job), self.precision, self.devices.threads)
 
 
 class DecodeSettings(Network):
@@ -76,23 +69,22 @@ def _run(work: Work, path: Path, settings: Network, out: Path, name: str, jobs: 
 
 
 def _compute_job(data: DataDir, out: Path, settings: Network) -> dict[str, Result]:
+    (model, engine), results = settings.load(int(out.name)), {}
     with ArchiveWriter(out) as archive:
-        return {
-            utt: {"output": archive.write_pieces(utt, pieces), "notes": notes}
-            for utt, pieces, notes in settings.outputs(data, int(out.name))
-        }
+        for utt, pieces, notes in model.frontend.inputs(data):
+            outputs = NetworkStream(model, engine, settings.chunks).through(pieces)
+            results[utt] = {"output": archive.write_pieces(utt, outputs), "notes": notes}
+    return results
 
 
 def _decode_job(data: DataDir, out: Path, settings: DecodeSettings) -> dict[str, Result]:
+    from subtools.asr.recognition import Recognition
     from subtools.asr.search import Graph
 
-    outputs = AsrModel.read(settings.model, settings.model_id).description.outputs
-    graph, results = Graph.read(settings.graph, settings.model, outputs, **settings.search), {}
-    for utt, pieces, notes in settings.outputs(data, int(out.name)):
-        search = graph.search()
-        for piece in pieces:
-            with located(f"{data.path}: utterance {utt}"):
-                search.accept(piece)
-        # No network has met digital silence in training, so whatever it hears there is made up.
-        results[utt] = {"text": "" if SILENT in notes else " ".join(search.finish()), "notes": notes}
-    return results
+    model, engine = settings.load(int(out.name))
+    graph = Graph.read(settings.graph, settings.model, model.description.outputs, **settings.search)
+    utterances = model.frontend.through(data, partial(Recognition, model, engine, graph, settings.chunks))
+    return {
+        utt: {"text": " ".join(segment.text for ended in pieces for segment in ended), "notes": notes}
+        for utt, pieces, notes in utterances
+    }

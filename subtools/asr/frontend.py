@@ -1,11 +1,11 @@
 """A recognition model's front end: from features to what its network sees, as a stream."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from subtools.ivector.online import History
 
 STATS, EXTRACTOR = "global_cmvn.stats", "extractor"
-SILENT = "digitally silent"
+BLOCK = 1200  # Frames that go through the streams at a time. The outputs for many more would take much memory.
 HIRES_MFCC = MfccOptions(use_energy=False, num_mel_bins=40, num_ceps=40, high_freq=-400)
 
 
@@ -66,6 +66,18 @@ class Speaker(NamedTuple):
     ivectors: "History | None" = None
 
 
+Piece = TypeVar("Piece", covariant=True)
+
+
+class Adapting(Protocol[Piece]):
+    def accept(self, frames: np.ndarray) -> Piece: ...
+
+    def finish(self) -> Piece: ...
+
+    @property
+    def speaker(self) -> Speaker: ...
+
+
 @dataclass(frozen=True)
 class FrontEnd:
     config: FrontEndConfig
@@ -100,25 +112,31 @@ class FrontEnd:
         return self.extractor.dim if self.extractor else 0
 
     def inputs(self, data: DataDir) -> Iterator[tuple[str, Iterator[Inputs], list[str]]]:
-        """Each utterance's pieces, and notes for the log, which are there once the pieces have all been taken.
+        """Each utterance's pieces, and notes for the log, which are there once the pieces have all been taken."""
+        return self.through(data, lambda speaker: FrontEndStream(self, speaker))
+
+    def through(
+        self, data: DataDir, begin: Callable[[Speaker | None], Adapting[Piece]]
+    ) -> Iterator[tuple[str, Iterator[Piece], list[str]]]:
+        """Like `inputs`, for any stream that takes raw frames.
 
         A speaker's utterances go by recording and then by id, and each starts from what those before it have told.
         """
         speakers: dict[str, Speaker] = {}
         left = Counter(data.utt2spk.values())
 
-        def pieces(utt: str, notes: list[str]) -> Iterator[Inputs]:
+        def pieces(utt: str, notes: list[str]) -> Iterator[Piece]:
             name = data.utt2spk[utt]
-            stream = FrontEndStream(self, speakers.pop(name, None))
-            first, varies = None, False
+            stream = begin(speakers.pop(name, None))
             for frames in filter(len, reader.pieces(utt)):
-                first = frames[0].copy() if first is None else first
-                varies = varies or not np.allclose(frames, first, atol=1e-3)
-                with located(f"{data.path}: utterance {utt}"):
-                    piece = stream.accept(frames)
-                yield piece
-            yield stream.finish()
-            notes += reader.notes if varies else [*reader.notes, SILENT]
+                for first in range(0, len(frames), BLOCK):
+                    with located(f"{data.path}: utterance {utt}"):
+                        piece = stream.accept(frames[first : first + BLOCK])
+                    yield piece
+            with located(f"{data.path}: utterance {utt}"):
+                piece = stream.finish()
+            yield piece
+            notes += reader.notes
             left[name] -= 1
             if left[name]:
                 speakers[name] = stream.speaker

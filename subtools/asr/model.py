@@ -21,6 +21,21 @@ class AsrModel(Model[AsrDescription]):
     def frontend(self) -> FrontEnd:
         return FrontEnd.read(self.path, self.description.frontend)
 
+    def facts(self) -> dict[str, Any]:
+        facts, frontend = super().facts(), self.frontend
+        network = self.description.network
+        facts["network"] |= {"context": list(network.context), "subsampling": network.subsampling}
+        facts["frontend"]["global_stats"] = None if frontend.stats is None else frontend.stats.tolist()
+        if frontend.extractor:
+            extractor = {"extractor": frontend.extractor.id, "dim": frontend.extractor.dim}
+            facts["frontend"]["ivectors"] = extractor | facts["frontend"]["ivectors"]["extract"]
+        return facts
+
+    def extras(self) -> dict[str, Any]:
+        from subtools.asr.search import describe_graph
+
+        return {"graph": describe_graph(self.path / "graph")}
+
     def untrained_network(self) -> Any:
         from subtools.nn.tdnnf import Tdnnf
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import kaldi_decoder
 import kaldifst
@@ -15,6 +15,7 @@ from pydantic import Field
 from subtools.asr import wer
 from subtools.asr.biphones import FILE, Biphones
 from subtools.asr.fsts import Fst
+from subtools.asr.lang import RESERVED
 from subtools.data.tables import parse_table
 from subtools.errors import UserError, located
 from subtools.files import check_format, read_json, read_text, write_json
@@ -36,6 +37,7 @@ class SearchOptions(Options):
     max_active: int = Field(7000, ge=2, lt=2**31)
     lm_weight: float = Field(1, gt=0)
     insertion_penalty: float = 0
+    pause: float = Field(0.8, ge=0.1, le=3600)  # Seconds of silence that end a segment.
 
     def updated(self, **overrides: float | None) -> Self:
         given = {name: value for name, value in overrides.items() if value is not None}
@@ -68,6 +70,13 @@ def store_options(folder: Path, **options: float | None) -> None:
     record.model_copy(update={"search": record.search.updated(**options)}).write(folder)
 
 
+def describe_graph(folder: Path) -> dict[str, float] | None:
+    if not (folder / FST).exists():
+        return None
+    words = set(_read_words(folder / WORDS).values()).difference(RESERVED)
+    return {"words": len(words), "bytes": (folder / FST).stat().st_size} | Record.read(folder).search.model_dump()
+
+
 @dataclass(frozen=True)
 class Graph:
     fst: Fst
@@ -97,8 +106,14 @@ class Graph:
 
     @cached_property
     def native(self) -> kaldifst.StdConstFst:
-        penalty = self.options.insertion_penalty
-        return (self.fst.with_penalty(penalty) if penalty else self.fst).native()
+        """Any state can end a path, at the cost of a beam.
+
+        The decoder gives a path to a final state if it has one, however bad, even when asked not to. In the middle of
+        a sentence, that path is made up.
+        """
+        states, penalty = self.fst.states.copy(), self.options.insertion_penalty
+        states["final"][np.isinf(states["final"])] = self.options.beam
+        return replace(self.fst.with_penalty(penalty) if penalty else self.fst, states=states).native()
 
     def search(self) -> "Search":
         return Search(self)
@@ -106,7 +121,12 @@ class Graph:
     def decode(self, outputs: np.ndarray) -> list[str]:
         search = self.search()
         search.accept(outputs)
-        return search.finish()
+        return search.best().words
+
+
+class BestPath(NamedTuple):
+    labels: list[int]  # One for each frame.
+    words: list[str]
 
 
 class Search:
@@ -131,19 +151,21 @@ class Search:
         scaled = np.divide(outputs, self._graph.options.lm_weight, dtype=np.float32)
         self._decoder.advance_decoding(kaldi_decoder.DecodableCtc(scaled, self._decoder.num_frames_decoded()))
 
-    def partial(self) -> list[str]:
-        """The words so far, which later frames may revise."""
-        return self._best(use_final_probs=False)
+    def best(self) -> BestPath:
+        """The best path so far that ends a sentence, or if the beam holds none, the best of all."""
+        labels, words, _ = self._trace(use_final_probs=True)
+        return BestPath(labels, [self._graph.words[word] for word in words])
 
-    def finish(self) -> list[str]:
-        """The best path that ends a sentence, or if the beam holds none, the best of all."""
-        return self._best(use_final_probs=True)
+    def can_end(self) -> bool:
+        """Whether that path ends a sentence."""
+        return self._trace(True)[2] - self._trace(False)[2] < 0.99 * self._graph.options.beam
 
-    def _best(self, use_final_probs: bool) -> list[str]:
-        if not self._decoder.num_frames_decoded():
-            return []
+    def _trace(self, use_final_probs: bool) -> tuple[list[int], list[int], float]:
         found, path = self._decoder.get_best_path(use_final_probs)
-        return [self._graph.words[label] for label in kaldifst.get_linear_symbol_sequence(path)[2]] if found else []
+        if not (found and self._decoder.num_frames_decoded()):
+            return [], [], 0.0
+        _, labels, words, weight = kaldifst.get_linear_symbol_sequence(path)
+        return labels, words, weight.value1 + weight.value2
 
 
 def tune(

@@ -19,6 +19,7 @@ GROUPS = {
     "train": "Train a model, or resume its training.",
     "speaker": "Extract, score and evaluate speaker embeddings.",
     "asr": "Prepare, decode and score speech recognition.",
+    "model": "Inspect, export and import models.",
     "table": "Filter and invert text tables.",
     "run": "Run a command N times with a log each, as run.pl does.",
 }

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from typer import Argument, BadParameter, Option
 
 from subtools.asr.lang import RESERVED, Lang, read_lexicon, read_texts, read_transcripts, spell, text_file
-from subtools.cli import asr_acoustic
+from subtools.cli import asr_acoustic, asr_transcribe
 from subtools.cli.common import Data, ModelDir, command_group
 from subtools.data.tables import read_table
 from subtools.errors import UserError, examples, located
@@ -16,6 +16,7 @@ from subtools.files import read_json, write_json, write_text
 
 app = command_group()
 app.add_typer(asr_acoustic.app)
+app.add_typer(asr_transcribe.app)
 logger = logging.getLogger(__name__)
 LangDir = Annotated[Path, Argument(help="A lang directory.")]
 Stored = Annotated[float | None, Option(help="Stored with the graph, for decoding.")]
@@ -82,6 +83,7 @@ def graph(
     insertion_penalty: Stored = None,
     beam: Stored = None,
     max_active: Annotated[int | None, Option(help="Likewise.")] = None,
+    pause: Stored = None,
 ) -> None:
     """Build the decoding graph. LANG may have other words than in training, made of the same phones."""
     from subtools.asr.biphones import Biphones
@@ -89,6 +91,7 @@ def graph(
     from subtools.asr.search import SearchOptions, store_options
 
     options = {"lm_weight": lm_weight, "insertion_penalty": insertion_penalty, "beam": beam, "max_active": max_active}
+    options["pause"] = pause
     SearchOptions().updated(**options)  # Refuses a bad one before the long work.
     make_graph(Biphones.read(model), Lang.read(lang), lm, out or model / "graph")
     store_options(out or model / "graph", **options)
@@ -105,7 +108,7 @@ def tune(
 ) -> None:
     """Choose the LM weight and insertion penalty on development data, and store them with the graph."""
     from subtools.asr import search
-    from subtools.asr.biphones import Biphones
+    from subtools.asr.model import AsrModel
     from subtools.data.archives import load
 
     class FromDisk(UserDict[str, Any]):
@@ -117,7 +120,7 @@ def tune(
         raise UserError(f"{outputs / 'output.scp'}: no outputs for {examples(missing)}")
     chosen = sorted(references)[:: max(1, -(-len(references) // max_utterances))]
     folder = graph or model / "graph"
-    loaded = search.Graph.read(folder, model, Biphones.read(model).num_outputs)
+    loaded = search.Graph.read(folder, model, AsrModel.read(model).description.outputs)
     with located(data):
         best = search.tune(loaded, FromDisk({utt: scp[utt] for utt in chosen}), references, characters)
     search.store_options(folder.parent if folder.is_file() else folder, **best.model_dump())

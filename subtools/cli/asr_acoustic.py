@@ -17,7 +17,10 @@ FramesPerChunk = Annotated[
 IvectorPerChunk = Annotated[
     bool, Option("--ivector-per-chunk", help="Give each chunk one i-vector and compute its context anew, as in Kaldi.")
 ]
-Stored = "By default the one stored with the graph."
+GraphDir = Annotated[Path | None, Option(help="A graph's folder; by default MODEL/graph.")]
+Stored = Annotated[float | None, Option(help="By default the one stored with the graph.")]
+MaxActive = Annotated[int | None, Option(help="Likewise.")]
+Pause = Annotated[float | None, Option(help="Seconds of silence that end a segment; likewise.")]
 
 
 @app.command()
@@ -59,11 +62,12 @@ def decode(
     out: Path,
     nj: Nj = 1,
     cmd: Cmd = LOCAL,
-    graph: Annotated[Path | None, Option(help="A graph's folder; by default MODEL/graph.")] = None,
-    beam: Annotated[float | None, Option(help=Stored)] = None,
-    max_active: Annotated[int | None, Option(help=Stored)] = None,
-    lm_weight: Annotated[float | None, Option(help=Stored)] = None,
-    insertion_penalty: Annotated[float | None, Option(help=Stored)] = None,
+    graph: GraphDir = None,
+    beam: Stored = None,
+    max_active: MaxActive = None,
+    lm_weight: Stored = None,
+    insertion_penalty: Stored = None,
+    pause: Pause = None,
     frames_per_chunk: FramesPerChunk = None,
     ivector_per_chunk: IvectorPerChunk = False,
     gpu_id: GpuId = "",
@@ -80,6 +84,5 @@ def decode(
     jobs, devices = for_inference(Jobs(nj, cmd), gpu_id, nproc, threads)
     chunks = ChunkOptions(frames_per_chunk=frames_per_chunk, ivector_per_chunk=ivector_per_chunk)
     search = {"beam": beam, "max_active": max_active, "lm_weight": lm_weight, "insertion_penalty": insertion_penalty}
-    decode.decode(
-        decode.Network.of(model, devices, precision, chunks), data, out, jobs, graph or model / "graph", search
-    )
+    network = decode.Network.of(model, devices, precision, chunks)
+    decode.decode(network, data, out, jobs, graph or model / "graph", search | {"pause": pause})

@@ -55,15 +55,19 @@ def split_offset(entry: str) -> tuple[str, int]:
 
 
 class Recording:
-    """Open audio, with its `rate`, `channels` and `length` in samples. `entry` is a line of wav.scp less its id."""
+    """Open audio, with its `rate`, `channels` and `length` in samples. `entry` is a line of wav.scp less its id.
 
-    def __init__(self, entry: str) -> None:
-        self.entry = entry
+    A `Path` is only ever a file's name.
+    """
+
+    def __init__(self, entry: str | Path) -> None:
+        self.entry = str(entry)
         self._sound: soundfile.SoundFile | None = None
         self._position = 0  # Of `_sound`.
         with ExitStack() as stack:
-            path, start = split_offset(entry)
-            self._file = stack.enter_context(_run(entry) if is_command(entry) else open(path, "rb", buffering=0))  # noqa: PTH123, SIM115
+            path, start = split_offset(entry) if isinstance(entry, str) else (entry, 0)
+            runs = isinstance(entry, str) and is_command(entry)
+            self._file = stack.enter_context(_run(self.entry) if runs else open(path, "rb", buffering=0))  # noqa: PTH123, SIM115
             with located(entry):
                 self._open(start, stack)
             self._stack = stack.pop_all()

@@ -1,7 +1,7 @@
 """Running a model's network: onnxruntime on the CPU, torch on a GPU."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Protocol, get_args
 
 import numpy as np
 
@@ -21,6 +21,8 @@ class Engine(Protocol):
 
 
 def load_engine(model: Model, gpu: int | None, precision: Precision, threads: int) -> Engine:
+    if precision not in get_args(Precision):
+        raise UserError(f"the precision is {precision!r}, not one of {', '.join(get_args(Precision))}")
     if gpu is None:
         if precision == "bf16":
             raise UserError("--precision bf16 needs a GPU; choose one with --gpu-id")

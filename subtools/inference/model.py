@@ -25,6 +25,15 @@ class Description(Options):
 TaskDescription = TypeVar("TaskDescription", bound=Description)
 
 
+def read_description(path: Path) -> dict[str, Any]:
+    if not (file := path / DESCRIPTION).exists():
+        hint = f"; did you mean {path / 'model'}?" if (path / "model" / DESCRIPTION).exists() else ""
+        raise UserError(f"{path}: not a model directory, since it has no {DESCRIPTION}{hint}")
+    values = read_json(file)
+    check_format(file, values.get("format") if isinstance(values, dict) else None, FORMAT)
+    return values
+
+
 @dataclass(frozen=True)
 class Model(ABC, Generic[TaskDescription]):
     task: ClassVar[str]
@@ -36,16 +45,12 @@ class Model(ABC, Generic[TaskDescription]):
     @classmethod
     def read(cls, path: Path, expected_id: str | None = None) -> Self:
         """A job passes the id that the model had when the job was submitted."""
-        if not (file := path / DESCRIPTION).exists():
-            hint = f"; did you mean {path / 'model'}?" if (path / "model" / DESCRIPTION).exists() else ""
-            raise UserError(f"{path}: not a model directory, since it has no {DESCRIPTION}{hint}")
-        values = read_json(file)
-        check_format(file, values.get("format") if isinstance(values, dict) else None, FORMAT)
+        values = read_description(path)
         if values.get("task") != cls.task:
             raise UserError(f"{path}: a model for the task {values.get('task')}, but this command is for {cls.task}")
         if expected_id not in (None, values.get("id")):
             raise UserError(f"{path}: the model was replaced while this job waited")
-        return cls(path, cls.schema.parse(values, file))
+        return cls(path, cls.schema.parse(values, path / DESCRIPTION))
 
     @classmethod
     def describe(cls, path: Path, frontend_id: object, **fields: object) -> Self:
@@ -55,6 +60,14 @@ class Model(ABC, Generic[TaskDescription]):
         description = cls.schema(task=cls.task, id=identity, **fields)
         write_json(path / DESCRIPTION, description.model_dump(mode="json"))
         return cls(path, description)
+
+    def facts(self) -> dict[str, Any]:
+        """What the model is and what it expects, as JSON values. Who it was trained on stays private."""
+        return self.description.model_dump(mode="json", exclude={"speakers"})
+
+    def extras(self) -> dict[str, Any]:
+        """Likewise, for what the directory holds beyond the network and its front end."""
+        return {}
 
     @abstractmethod
     def untrained_network(self) -> Any:

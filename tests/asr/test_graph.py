@@ -97,15 +97,15 @@ def test_any_chunking_gives_the_same_words(shared, pieces):
     search = graph.search()
     for piece in pieces:
         search.accept(piece)
-        search.partial()
-    assert search.finish() == graph.decode(noise(0, 200)) != []
+        search.best()
+    assert search.best().words == graph.decode(noise(0, 200)) != []
 
 
 def test_partial_words_and_no_frames(shared):
     search = load(shared).search()
-    assert search.partial() == search.finish() == []
+    assert search.best() == ([], [])
     search.accept(said("t u t SIL"))
-    assert search.partial() == ["TOOT"]
+    assert search.best().words == ["TOOT"] and search.can_end()
     with pytest.raises(UserError, match="shape"):
         search.accept(np.zeros((3, OUTPUTS - 1)))
     with pytest.raises(UserError, match="not finite"):
@@ -217,6 +217,8 @@ def test_a_lang_of_graphemes_spells_the_words_of_the_language_model():
 
 def test_tuning_stores_the_weights_that_remove_insertions():
     make_model(Path())
+    described = {"format": 1, "task": "asr", "id": "", "frontend": {}, "network": {}, "outputs": OUTPUTS}
+    Path("model/model.json").write_text(json.dumps(described))
     doubtful = said("t u t SIL o")
     doubtful[-2:, 2 * UNITS.unit("t", "SIL") + 1] = 8.2  # The silence may almost as well go on.
     Path("outputs").mkdir()

@@ -1,0 +1,103 @@
+"""`subtools asr transcribe`."""
+
+import json
+import logging
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Argument, BadParameter, Option
+
+from subtools.cli.asr_acoustic import GraphDir, MaxActive, Pause, Stored
+from subtools.cli.common import ModelDir, Threads, command_group
+from subtools.cli.devices import PrecisionFlag
+from subtools.errors import UserError, describe
+
+if TYPE_CHECKING:
+    from subtools.asr.live import Recogniser
+    from subtools.asr.segments import Segment
+
+app = command_group()
+logger = logging.getLogger(__name__)
+STDIN = "-"
+CONTAINERS = (b"RIFF", b"RF64", b"fLaC", b"OggS", b"NIST", b"ID3\x03", b"ID3\x04")
+
+
+@app.command()
+def transcribe(
+    model: ModelDir,
+    audio: Annotated[list[str], Argument(help="Files, or - for 16-bit little-endian mono samples on standard input.")],
+    form: Annotated[
+        Literal["text", "json", "srt"], Option("--format", help="A line a file, a JSON line a segment, or subtitles.")
+    ] = "text",
+    rate: Annotated[int | None, Option(help="Of standard input, in Hz; by default the model's.")] = None,
+    channel: Annotated[int | None, Option(min=0, help="Of the files, from 0.")] = None,
+    graph: GraphDir = None,
+    beam: Stored = None,
+    max_active: MaxActive = None,
+    lm_weight: Stored = None,
+    insertion_penalty: Stored = None,
+    pause: Pause = None,
+    gpu_id: Annotated[int | None, Option(min=0, help="A GPU to run the network on.")] = None,
+    precision: PrecisionFlag = "fp32",
+    threads: Threads = 1,
+) -> None:
+    """Print the words in audio of any length, as they are recognised."""
+    from subtools.asr.live import Recogniser
+    from subtools.asr.model import AsrModel
+
+    if form == "srt" and len(audio) > 1:
+        raise BadParameter("subtitles belong to one recording; give one AUDIO, or choose --format json")
+    if audio.count(STDIN) > 1:
+        raise BadParameter("standard input can be read only once")
+    search = {"beam": beam, "max_active": max_active, "lm_weight": lm_weight, "insertion_penalty": insertion_penalty}
+    recogniser = Recogniser(AsrModel.read(model), gpu_id, precision, threads or 1, graph, pause=pause, **search)
+    failed = 0
+    for name in audio:
+        segments = _listen(recogniser, rate) if name == STDIN else recogniser.segments(Path(name), channel=channel)
+        try:
+            for text in _formatted(segments, name, form, len(audio) > 1):
+                sys.stdout.buffer.write(text.encode(errors="surrogateescape"))
+                sys.stdout.buffer.flush()
+        except (UserError, OSError) as error:
+            if len(audio) == 1 or isinstance(error, BrokenPipeError):
+                raise
+            logger.warning(describe(error))
+            failed += 1
+    if failed:
+        raise UserError(f"{failed} of {len(audio)} files could not be transcribed")
+
+
+def _listen(recogniser: "Recogniser", rate: int | None) -> Iterator["Segment"]:
+    stream, given, piece = recogniser.stream(rate), 0, sys.stdin.buffer.read(4)
+    if piece in CONTAINERS:
+        raise UserError(
+            "standard input holds an audio file, not raw samples; name the file, or convert it as in "
+            f"`ffmpeg -i FILE -f s16le -ac 1 -ar {rate or recogniser.rate:g} -`"
+        )
+    while piece:
+        ended = stream.accept(piece)
+        given += len(ended)
+        yield from ended
+        piece = sys.stdin.buffer.read1(1 << 20)  # type: ignore[union-attr]
+    stream.finish()
+    yield from stream.segments[given:]
+
+
+def _formatted(segments: Iterator["Segment"], name: str, form: str, is_one_of_many: bool) -> Iterator[str]:
+    if form == "json":
+        for segment in segments:
+            yield json.dumps({"audio": name, **segment._asdict()}, ensure_ascii=False) + "\n"
+    elif form == "srt":
+        for number, (start, end, text) in enumerate(segments, 1):
+            yield f"{number}\n{_clock(start)} --> {_clock(end)}\n{text}\n\n"
+    elif name == STDIN and not is_one_of_many:  # Live, so a line for each segment.
+        yield from (f"{segment.text}\n" for segment in segments)
+    else:
+        yield f"{name}\t" * is_one_of_many + " ".join(segment.text for segment in segments) + "\n"
+
+
+def _clock(seconds: float) -> str:
+    minutes, milliseconds = divmod(round(1000 * seconds), 60_000)
+    return f"{minutes // 60:02d}:{minutes % 60:02d}:{milliseconds // 1000:02d},{milliseconds % 1000:03d}"

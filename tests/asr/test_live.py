@@ -1,0 +1,221 @@
+import io
+import itertools
+import json
+import re
+import shutil
+import subprocess
+import sys
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+import soxr
+from helpers import RATE, refused, run, splits, subtools, table, write
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+
+from subtools import load
+from subtools.asr.recognition import SoundFinder
+from subtools.errors import UserError
+
+
+@pytest.fixture(scope="module")
+def loaded(recogniser):
+    return load(recogniser / "exp/model")
+
+
+@pytest.fixture(scope="module")
+def said(recogniser):
+    """Each test utterance's file, samples and text."""
+    texts, wavs = table(recogniser / "test/text"), table(recogniser / "test/wav.scp")
+    return [(path, soundfile.read(path, dtype="int16")[0], texts[utt]) for utt, path in wavs.items()]
+
+
+def hiss(seconds):
+    return np.random.default_rng(0).normal(0, 50, round(seconds * RATE)).astype(np.int16)
+
+
+def with_gaps(said, gap):
+    """The utterances in one recording, and when each is heard."""
+    parts = [part for _, samples, _ in said for part in (gap, samples)]
+    times = np.cumsum([len(part) for part in parts]).reshape(-1, 2) / RATE
+    return np.concatenate([*parts, gap]), times
+
+
+def feed(stream, pieces):
+    for piece in pieces:
+        stream.accept(piece)
+        stream.partial()
+    return stream.finish()
+
+
+@settings(max_examples=12, phases=[Phase.generate])
+@given(data=st.data(), interval=st.sampled_from([0, 0.15, 2]))
+def test_any_pieces_give_the_segments_of_the_whole(loaded, said, data, interval):
+    samples = np.concatenate([with_gaps(said[:2], hiss(1.5))[0], with_gaps(said[2:3], np.zeros(RATE, np.int16))[0]])
+    stream = loaded.stream(interval=interval)
+    text = feed(stream, data.draw(splits(samples) | st.just(np.array_split(samples, 900))))
+    assert text == " ".join(text for _, _, text in said[:3])
+    assert stream.segments == list(loaded.segments(samples))
+
+
+@pytest.mark.parametrize("gap", [hiss(1.3), hiss(40), np.zeros(RATE, np.int16)], ids=["pause", "long", "muted"])
+def test_silence_ends_a_segment_and_offline_decoding_agrees(model, loaded, said, gap):
+    samples, times = with_gaps(said[:3], gap)
+    stream = loaded.stream()
+    ended = [segment for piece in np.array_split(samples, 50) for segment in stream.accept(piece)]
+    assert [segment.text for segment in ended] == [text for _, _, text in said[:3]]
+    np.testing.assert_allclose([segment[:2] for segment in ended], times, atol=0.35)
+    assert stream.current() == ""
+    soundfile.write("long.wav", samples, RATE)
+    write("data/wav.scp", {"long": "long.wav"})
+    subtools("asr", "decode", model, "data", "out")
+    assert table("out/text")["long"] == stream.partial() == stream.finish()
+
+
+def test_words_come_while_they_are_spoken(loaded, said):
+    _, samples, text = max(said, key=lambda utterance: len(utterance[2]))
+    stream, seen = loaded.stream(interval=0), []
+    for piece in np.array_split(samples, 40):
+        stream.accept(piece)
+        seen.append(stream.partial())
+    assert {" ".join(text.split()[:count]) for count in range(len(text.split()))} <= set(seen)
+
+
+def test_memory_stays_flat_through_speech_without_a_pause(loaded, said):
+    samples, text = np.concatenate([part[1] for part in said]), " ".join(part[2] for part in said)
+    stream, peaks = loaded.stream(), []
+    tracemalloc.start()
+    for _ in range(2):
+        tracemalloc.reset_peak()
+        for _ in range(12):
+            stream.accept(samples)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+    tracemalloc.stop()
+    assert stream.finish() == " ".join([text] * 24)
+    assert peaks[1] < 1.05 * peaks[0] and max(end - start for start, end, _ in stream.segments) <= 30
+    assert all(earlier.end <= later.start for earlier, later in itertools.pairwise(stream.segments))
+
+
+def test_a_pause_inside_a_sentence_that_cannot_end_there(recogniser, model, said):
+    """With a grammar of one sentence."""
+    parts = said[:2]
+    words = " ".join(text for _, _, text in parts).split()
+    spellings = {f"w{number}": " ".join(word) for number, word in enumerate(words)}
+    write("lexicon", spellings)
+    names = ["<s>", *spellings, "</s>"]
+    unigrams = "".join(f"-99 {name} -99\n" for name in names)
+    bigrams = "".join(f"0 {first} {second}\n" for first, second in itertools.pairwise(names))
+    counts = f"ngram 1={len(names)}\nngram 2={len(names) - 1}"
+    Path("lm").write_text(f"\\data\\\n{counts}\n\\1-grams:\n{unigrams}\\2-grams:\n{bigrams}\\end\\\n")
+    subtools("asr", "lang", "--lexicon=lexicon", "lang")
+    subtools("asr", "graph", model, "lang", "lm", "--out=graph")
+    segments = load(model, graph="graph").segments(with_gaps(parts, hiss(2))[0])
+    assert [segment.text for segment in segments] == [" ".join(spellings)]
+
+
+@given(lengths=st.lists(st.integers(1, 8), max_size=8), data=st.data())
+def test_only_long_runs_of_equal_frames_are_left_out(lengths, data):
+    frames, finder = np.repeat(np.arange(len(lengths), dtype="f"), lengths)[:, None], SoundFinder(1, 5, 1)
+    stretches = [stretch for piece in data.draw(splits(frames)) for stretch in finder.accept(piece)]
+    times = []
+    for time, kept, _ in [*stretches, *finder.finish()]:
+        assert np.array_equal(kept, frames[time : time + len(kept)])
+        times += range(time, time + len(kept))
+    muted = np.flatnonzero(np.repeat(lengths, lengths) >= (5 if len(lengths) > 1 else 0))
+    assert times == sorted(set(range(len(frames))).difference(muted - 1, muted, muted + 1))
+
+
+def test_samples_of_any_type_and_rate(loaded, said):
+    path, samples, text = said[0]
+    floats, content = samples / 32768, samples.tobytes()
+    assert loaded.transcribe(path) == loaded.transcribe(floats) == loaded.transcribe(samples.tolist()) == text
+    assert loaded.transcribe(np.column_stack([hiss(len(samples) / RATE), samples]), channel=1) == text
+    assert feed(loaded.stream(), (content[first : first + 333] for first in range(0, len(content), 333))) == text
+    fast = soxr.resample(floats, RATE, 44100)
+    assert feed(loaded.stream(44100), np.array_split(fast, 70)) == loaded.transcribe(fast, 44100) == text
+    stream, half = loaded.stream(), len(samples) // 320
+    stream.accept(fast[: half * 441], 44100)
+    stream.accept(samples[half * 160 :])
+    assert stream.finish() == text
+    assert stream.finish() == loaded.transcribe(samples[:0]) == loaded.transcribe(samples[:100]) == ""
+
+
+def test_a_bad_piece_is_refused_and_the_stream_goes_on(loaded, said):
+    _, samples, text = said[0]
+    stream = loaded.stream()
+    stream.accept(samples[:5000])
+    faults = {"reach nan": [0, np.nan], "from -1 to 1": samples * 1.0, "time, channels": samples[None]}
+    for message, piece in (faults | {"uint8": np.zeros(9, np.uint8)}).items():
+        with pytest.raises(UserError, match=message):
+            stream.accept(piece)
+    with pytest.raises(UserError, match="rate of 16 Hz"):
+        stream.accept(samples, 16)
+    assert feed(stream, [samples[5000:]]) == text
+
+
+def test_adaptation_carries_over_as_in_a_data_directory(recogniser, loaded, said):
+    from subtools.asr.frontend import FrontEndStream
+    from subtools.data.directory import DataDir
+
+    offline, stream = [], loaded.stream()
+
+    def begin(speaker):
+        offline.append(speaker)
+        return FrontEndStream(loaded.model.frontend, speaker)
+
+    for _, pieces, _ in loaded.model.frontend.through(DataDir.read(recogniser / "test"), begin):
+        list(pieces)
+    feed(stream, np.array_split(said[0][1], 7))
+    stream = loaded.stream(speaker=stream.speaker)
+    feed(stream, [said[1][1]])
+    np.testing.assert_allclose(stream.speaker.cmvn, offline[2].cmvn, rtol=1e-4)
+    np.testing.assert_allclose(stream.speaker.ivectors.linear, offline[2].ivectors.linear, atol=1e-3)
+
+
+def test_threads_share_a_model(loaded, said):
+    with ThreadPoolExecutor(4) as pool:
+        texts = pool.map(lambda part: feed(loaded.stream(interval=0), np.array_split(part[1], 30)), said * 2)
+    assert list(texts) == [text for _, _, text in said * 2]
+
+
+def test_transcribe_prints_text_json_and_subtitles(model, loaded, said):
+    samples, _ = with_gaps(said[:2], hiss(31))
+    soundfile.write(name := "é |", samples, RATE, format="FLAC")
+    segments = list(loaded.segments(samples))
+    assert subtools("asr", "transcribe", model, name) == f"{said[0][2]} {said[1][2]}\n"
+    lines = subtools("asr", "transcribe", "--format=json", model, name).splitlines()
+    assert list(map(json.loads, lines)) == [{"audio": name, **segment._asdict()} for segment in segments]
+    clock = r"00:(\d\d):(\d\d),(\d\d\d)"
+    cues = re.findall(
+        rf"(\d)\n{clock} --> {clock}\n(.+)\n\n", subtools("asr", "transcribe", "--format=srt", model, name)
+    )
+    assert [(cue[0], cue[7]) for cue in cues] == [("1", said[0][2]), ("2", said[1][2])]
+    assert np.dot([60, 1, 0.001], list(map(int, cues[1][4:7]))) == pytest.approx(segments[1].end)
+
+
+def test_transcribe_goes_on_after_a_bad_file(model, said, monkeypatch):
+    (path, _, text), content = said[0], Path(said[0][0]).read_bytes()
+    Path("short.wav").write_bytes(content[:5000])
+    status, out, err = run("asr", "transcribe", model, "short.wav", "touch ran |", path)
+    assert (status, out) == (1, f"{path}\t{text}\n") and not Path("ran").exists()
+    assert "short.wav: truncated" in err and "2 of 3 files" in err
+    assert "one recording" in refused("asr", "transcribe", "--format=srt", model, path, path)
+    assert "--pause" in refused("asr", "transcribe", "--pause=0", model, path)
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(content)))
+    assert "not raw samples" in refused("asr", "transcribe", model, "-")
+
+
+def test_standard_input_is_answered_while_it_is_open_and_without_torch(model, said):
+    shutil.copytree(model, "moved")
+    code = "import sys; sys.modules['torch'] = None; from subtools.cli import main; main()"
+    command = [sys.executable, "-c", code, "asr", "transcribe", "--rate=32000", "moved", "-"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        process.stdin.write(soxr.resample(np.concatenate([said[0][1], hiss(2)]), RATE, 32000).tobytes())
+        process.stdin.flush()
+        assert process.stdout.readline().decode() == f"{said[0][2]}\n"
+        assert process.communicate(soxr.resample(said[1][1], RATE, 32000).tobytes())[0].decode() == f"{said[1][2]}\n"
+    assert process.returncode == 0
