@@ -14,12 +14,12 @@ from typing import Any
 from subtools.errors import UserError
 
 
-def decode(content: bytes, source: object) -> str:
+def decode(content: bytes, source: object, first_line: int = 1) -> str:
     """UTF-8 text with plain line ends. Byte-order marks go wherever they are, since `cat` leaves them inside."""
     try:
         text = content.decode()
     except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
+        line = content.count(b"\n", 0, error.start) + first_line
         raise UserError(f"{source}:{line}: not UTF-8; convert the file with iconv") from None
     if "\0" in text:
         raise UserError(f"{source}: not UTF-8 text (it holds zero bytes); convert the file with iconv")
@@ -90,6 +90,13 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, value: object) -> None:
     write_text(path, json.dumps(value, indent=2) + "\n")
+
+
+def enter_json(path: Path, key: str, value: object) -> None:
+    """Set one key of the object in a JSON file, which need not exist yet."""
+    if not isinstance(earlier := read_json(path) if path.is_file() else {}, dict):
+        raise UserError(f"{path}: holds JSON that is not an object, so {key} cannot be entered in it")
+    write_json(path, earlier | {key: value})
 
 
 @contextmanager

@@ -24,6 +24,7 @@ if stage 0 "Data directories and trials"; then
   subtools data validate --skip-feats "data/$train_set"
   subtools data validate --skip-feats "data/$test_set"
   subtools data trials --same spk2gender --same spk2age_group "data/$test_set" "data/$test_set/trials"
+  python3 local/equalise.py "data/$test_set" "data/${test_set}_equalised"
 fi
 
 if stage 1 "Features and VAD"; then
@@ -45,15 +46,23 @@ fi
 
 if stage 4 "Extract embeddings"; then
   needs 3 "$exp/model"
-  for set in "$train_set" "$test_set"; do
-    subtools speaker embed "${device[@]}" --nj "$nj" --cmd "$decode_cmd" "$exp/model" "data/$set" "$exp/xvectors_$set"
+  embed=(subtools speaker embed "${device[@]}" --nj "$nj" --cmd "$decode_cmd" "$exp/model")
+  "${embed[@]}" --config "$config" "${overrides[@]}" "data/$train_set" "$exp/xvectors_$train_set"
+  for set in "$test_set" "${test_set}_equalised"; do
+    "${embed[@]}" "data/$set" "$exp/xvectors_$set"
   done
 fi
 
-if stage 5 "Score"; then
-  trials=data/$test_set/trials embeddings=$exp/xvectors_$test_set scores=$exp/scores_$test_set
-  needs 4 "$exp/xvectors_$train_set/xvector.scp" "$embeddings/xvector.scp"
-  subtools speaker backend "$exp/model" "data/$train_set" "$exp/xvectors_$train_set"
-  subtools speaker score "$exp/model" "$trials" "$embeddings" "$embeddings" "$scores"
-  subtools speaker eval --results "$exp/results.json" --name "$test_set" "$trials" "$scores"
+if stage 5 "Back end and scores"; then
+  trials=data/$test_set/trials
+  needs 4 "$exp"/xvectors_{"$train_set","$test_set","${test_set}_equalised"}/xvector.scp
+  # The test speakers, the only ones that the network has not heard, calibrate the model for `verify`.
+  # That keeps the order of the scores, so the EER and minDCF do not depend on it.
+  submit "$train_cmd" "$exp/log/backend.log" subtools speaker backend --config "$config" "${overrides[@]}" \
+    --held-out "data/$test_set" "$exp/xvectors_$test_set" "$exp/model" "data/$train_set" "$exp/xvectors_$train_set"
+  for set in "$test_set" "${test_set}_equalised"; do
+    submit "$train_cmd" "$exp/log/score_$set.log" \
+      subtools speaker score "$exp/model" "$trials" "$exp/xvectors_$set" "$exp/xvectors_$set" "$exp/scores_$set"
+    subtools speaker eval --results "$exp/results.json" --name "$set" "$trials" "$exp/scores_$set"
+  done
 fi

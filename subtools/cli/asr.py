@@ -12,7 +12,7 @@ from subtools.cli import asr_acoustic, asr_transcribe
 from subtools.cli.common import Data, ModelDir, command_group
 from subtools.data.tables import read_table
 from subtools.errors import UserError, examples, located
-from subtools.files import read_json, write_json, write_text
+from subtools.files import enter_json, write_text
 
 app = command_group()
 app.add_typer(asr_acoustic.app)
@@ -149,8 +149,7 @@ def wer(
         _keep(hyp, alignments)
         write_text(alignments, aligned)
     if results:
-        earlier = read_json(results) if results.exists() else {}
-        write_json(results, earlier | {name: {"wer": round(score.wer, 3), "cer": round(score.cer, 3)}})
+        enter_json(results, name, {"wer": round(score.wer, 3), "cer": round(score.cer, 3)})
     wrong, count = score.words.wrong_utterances, len(references)
     print(f"%WER {score.words.describe()}\n%CER {score.characters.describe()}")
     print(f"%SER {100 * wrong / count:.2f} [ {wrong} / {count} ]")

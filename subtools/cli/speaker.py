@@ -1,6 +1,5 @@
 """`subtools speaker`."""
 
-import logging
 import math
 from pathlib import Path
 from typing import Annotated
@@ -9,20 +8,18 @@ from typer import Argument, BadParameter, Option
 
 from subtools.cli.common import Cmd, Config, Data, ModelDir, Nj, Overrides, Threads, command_group
 from subtools.cli.devices import GpuId, Nproc, PrecisionFlag
-from subtools.data.directory import DataDir
 from subtools.data.trials import read_trials
 from subtools.errors import UserError, located
-from subtools.files import read_json, write_json
+from subtools.files import enter_json
 from subtools.inference.devices import for_inference
 from subtools.jobs.dispatch import LOCAL, Jobs
 from subtools.speaker import embed as embedding
 from subtools.speaker import metrics
-from subtools.speaker import scores as scoring
-from subtools.speaker.backend import Backend
+from subtools.speaker.backend import Backend, BackendOptions
 from subtools.speaker.model import SpeakerModel
+from subtools.speaker.scores import read_scores, score_trials, write_scores
 
 app = command_group()
-logger = logging.getLogger(__name__)
 Embeddings = Annotated[Path, Argument(help="A folder that `embed` wrote.")]
 TrialList = Annotated[Path, Argument(help="Lines of `a b target|nontarget` or `1|0 a b`.")]
 
@@ -47,26 +44,66 @@ def embed(
     nproc: Nproc = None,
     precision: PrecisionFlag = "fp32",
     threads: Threads = None,
+    config: Annotated[Path | None, Option(help="Embed at this config's backend.speeds, to fit the back end.")] = None,
+    overrides: Overrides = None,
 ) -> None:
     """Extract an embedding for each utterance: OUT/xvector.scp. DATA needs only wav.scp."""
     jobs, devices = for_inference(Jobs(nj, cmd), gpu_id, nproc, threads)
-    embedding.embed(SpeakerModel.read(model), data, out, jobs, devices, precision)
+    speeds = _configured(config, overrides).speeds or (1.0,)
+    embedding.embed(SpeakerModel.read(model), data, out, jobs, devices, precision, speeds)
 
 
 @app.command()
-def backend(model: ModelDir, data: Data, embeddings: Embeddings) -> None:
-    """Fit the back end, which is the mean embedding, to DATA and store it in MODEL."""
-    loaded, utterances = SpeakerModel.read(model), DataDir.read(data).utterances
-    Backend.fit(embedding.read_embeddings(loaded, embeddings, utterances)).save(loaded)
-    logger.info(f"{model}: back end fitted to {len(utterances)} embeddings")
+def backend(
+    model: ModelDir,
+    data: Data,
+    embeddings: Embeddings,
+    scoring: Annotated[str | None, Option(metavar="plda|cosine", help="By default plda.")] = None,
+    lda_dim: Annotated[int | None, Option(help="At most this many dimensions; by default 0, for no LDA.")] = None,
+    cohort: Annotated[str | None, Option(metavar="none|utterances|speakers", help="Normalise scores by these,")] = None,
+    cohort_top: Annotated[int | None, Option(help="using each side's highest scores; by default 300.")] = None,
+    held_out: Annotated[
+        tuple[Path, Path] | None,
+        Option(metavar="DATA EMBEDDINGS", help="Calibrate on DATA/trials, whose speakers the model has not heard."),
+    ] = None,
+    config: Annotated[Path | None, Option(help="Take the settings from this config's `backend`.")] = None,
+    overrides: Overrides = None,
+) -> None:
+    """Fit the back end to DATA's speakers, and store it in MODEL."""
+    from subtools.speaker.fitting import fit
+
+    flags = {"scoring": scoring, "lda_dim": lda_dim, "cohort": cohort, "cohort_top": cohort_top}
+    given = {name: value for name, value in flags.items() if value is not None}
+    options = BackendOptions.parse(dict(_configured(config, overrides)) | given, "command line", flags=True)
+    fit(SpeakerModel.read(model), data, embeddings, options, held_out)
+
+
+def _configured(config: Path | None, overrides: list[str] | None) -> BackendOptions:
+    if config:
+        from subtools.speaker.config import SpeakerConfig
+
+        read = SpeakerConfig.read(config, overrides or [])
+        return read.backend.model_copy(update={"speeds": read.backend.speeds or read.examples.speeds})
+    if overrides:
+        raise BadParameter("--set needs --config")
+    return BackendOptions()
 
 
 @app.command()
-def score(model: ModelDir, trials: TrialList, enroll: Embeddings, test: Embeddings, scores: Path) -> None:
-    """Write `a b score` for each trial: the cosine, after subtracting the model's mean embedding."""
-    if scores.exists() and (scores.samefile(trials) or scores.name == "xvector.scp"):
+def score(
+    model: ModelDir,
+    trials: TrialList,
+    enroll: Embeddings,
+    test: Embeddings,
+    scores: Path,
+    spk2utt: Annotated[Path | None, Option(help="The utterances that enrol each id of the first column.")] = None,
+) -> None:
+    """Write `a b score` for each trial, with the back end that MODEL stores."""
+    if scores.exists() and (any(map(scores.samefile, [trials, spk2utt or trials])) or scores.suffix == ".scp"):
         raise UserError(f"{scores}: the scores would replace an input")
-    scoring.score(SpeakerModel.read(model), read_trials(trials), enroll, test, scores)
+    loaded = SpeakerModel.read(model)
+    stored, listed = Backend.load(loaded), read_trials(trials)
+    write_scores(scores, listed, score_trials(loaded, stored, listed, enroll, test, spk2utt))
 
 
 @app.command("eval")
@@ -76,6 +113,7 @@ def evaluate(
     p_target: Annotated[float, Option(help="The prior of a target trial, for minDCF.")] = 0.01,
     c_miss: Annotated[float, Option(help="The cost of a miss.")] = 1,
     c_fa: Annotated[float, Option(help="The cost of a false alarm.")] = 1,
+    calibrated: Annotated[bool, Option("--calibrated", help="Also judge the scores as log-likelihood ratios.")] = False,
     results: Annotated[Path | None, Option(help="A JSON file to enter the figures in,")] = None,
     name: Annotated[str, Option(help="under this name.")] = "test",
 ) -> None:
@@ -85,12 +123,17 @@ def evaluate(
     listed = read_trials(trials)
     if listed.is_target is None:
         raise UserError(f"{trials}: the trials do not say which are targets")
-    values = scoring.read_scores(scores, listed)
+    values = read_scores(scores, listed)
     with located(trials):
         rates = metrics.error_rates(values, listed.is_target)
     eer, min_dcf = 100 * metrics.equal_error_rate(*rates), metrics.min_dcf(*rates, p_target, c_miss, c_fa)
+    figures = {"eer": round(eer, 3), "min_dcf": round(min_dcf, 4)}
+    line = f"EER {eer:.2f}%, minDCF({p_target:g}) {min_dcf:.3f}"
+    if calibrated:
+        act_dcf = metrics.actual_dcf(values, listed.is_target, p_target, c_miss, c_fa)
+        cllr = metrics.cllr(values, listed.is_target)
+        figures |= {"act_dcf": round(act_dcf, 4), "cllr": round(cllr, 4)}
+        line += f", actDCF {act_dcf:.3f}, Cllr {cllr:.3f}"
     if results:
-        earlier = read_json(results) if results.exists() else {}
-        write_json(results, earlier | {name: {"eer": round(eer, 3), "min_dcf": round(min_dcf, 4)}})
-    counts = f"{len(values)} trials ({listed.is_target.sum()} targets)"
-    print(f"EER {eer:.2f}%, minDCF({p_target:g}) {min_dcf:.3f}, on {counts}")
+        enter_json(results, name, figures)
+    print(f"{line}, on {len(values)} trials ({listed.is_target.sum()} targets)" + (f" of {name}" if results else ""))

@@ -9,9 +9,9 @@ from subtools.files import read_text, write_text
 Table = dict[str, str]
 
 
-def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
+def numbered_lines(text: str, first: int = 1) -> Iterator[tuple[int, str]]:
     """The lines that are not blank, stripped."""
-    return ((number, line) for number, raw in enumerate(text.split("\n"), 1) if (line := raw.strip()))
+    return ((number, line) for number, raw in enumerate(text.split("\n"), first) if (line := raw.strip()))
 
 
 def parse_table(

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from subtools.data.columns import Column, coded, read_blocks
 from subtools.data.directory import DataDir
 from subtools.data.tables import group, numbered_lines
 from subtools.errors import UserError
@@ -19,36 +20,21 @@ MAX_TRIALS = 50_000_000
 
 
 class Trials(NamedTuple):
-    enroll: list[str]
-    test: list[str]
+    enroll: Column
+    test: Column
     is_target: np.ndarray | None
-
-
-def read_columns(path: Path) -> list[list[str]]:
-    """The columns of a file with the same number of words on each line."""
-    text = read_text(path)
-    widths = set(map(len, map(str.split, text.split("\n")))) - {0}
-    if not widths:
-        raise UserError(f"{path}: empty file")
-    if len(widths) > 1:
-        rows = ((number, len(line.split())) for number, line in numbered_lines(text))
-        _, first = next(rows)
-        number, width = next(row for row in rows if row[1] != first)
-        raise UserError(f"{path}:{number}: {width} fields, but the lines before have {first}")
-    words, width = text.split(), widths.pop()
-    return [words[column::width] for column in range(width)]
 
 
 def read_trials(path: Path) -> Trials:
     """Kaldi's `a b target`, VoxCeleb's `1 a b`, `a b 1`, or plain `a b`."""
-    columns = read_columns(path)
+    columns = coded(block.columns for block in read_blocks(path))
     if len(columns) == 2:
         return Trials(columns[0], columns[1], None)
     if len(columns) == 3:
         for index, meanings in ((2, LABELS), (0, DIGITS), (2, DIGITS)):
-            if {label.lower() for label in set(columns[index])} <= meanings.keys():
-                labels = np.array([meanings[label.lower()] for label in columns.pop(index)])
-                return Trials(columns[0], columns[1], labels)
+            if all(label.lower() in meanings for label in columns[index].words):
+                labels, codes = columns.pop(index)
+                return Trials(columns[0], columns[1], np.array([meanings[label.lower()] for label in labels])[codes])
     lines = numbered_lines(read_text(path))
     number, line = next((row for row in lines if not _is_labelled(row[1].lower().split())), (1, "a mix of both"))
     raise UserError(f"{path}:{number}: expected `a b target|nontarget` or `1|0 a b`, found {line}")

@@ -10,6 +10,7 @@ from subtools.features.frontend import FrontEnd
 from subtools.features.spec_augment import Masks
 from subtools.nn.config import HeadConfig, SpeakerNetworkConfig, XvectorConfig
 from subtools.options import Options
+from subtools.speaker.backend import BackendOptions
 from subtools.training.config import TrainerConfig
 
 
@@ -30,6 +31,7 @@ class SpeakerConfig(TrainerConfig):
     spec_augment: Masks | None = None
     network: SpeakerNetworkConfig = XvectorConfig()
     head: HeadConfig = HeadConfig()
+    backend: BackendOptions = BackendOptions()
 
     @model_validator(mode="after")
     def _check_chunks(self) -> Self:

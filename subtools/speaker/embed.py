@@ -3,6 +3,7 @@
 import itertools
 import logging
 import math
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
@@ -70,30 +71,53 @@ class EmbedSettings(Options):
     model: Path
     precision: Precision
     devices: Devices
+    speeds: tuple[float, ...]
 
 
-def embed(model: SpeakerModel, path: Path, out: Path, jobs: Jobs, devices: Devices, precision: Precision) -> None:
+def at_speed(name: str, speed: float) -> str:
+    """The id of an utterance's copy at this speed."""
+    return name if speed == 1 else f"sp{speed:g}-{name}"
+
+
+def embed(
+    model: SpeakerModel,
+    path: Path,
+    out: Path,
+    jobs: Jobs,
+    devices: Devices,
+    precision: Precision,
+    speeds: Sequence[float] = (1.0,),
+) -> None:
     data = DataDir.read(path, TABLES)
     settings = EmbedSettings(
-        model_id=model.description.id, model=model.path.absolute(), precision=precision, devices=devices
+        model_id=model.description.id,
+        model=model.path.absolute(),
+        precision=precision,
+        devices=devices,
+        speeds=tuple(sorted(set(speeds))),
     )
+    keys = [at_speed(utt, speed) for utt in data.utterances for speed in settings.speeds]
+    if len(set(keys)) < len(keys):
+        raise UserError(f"{path}: already holds copies at other speeds; set backend.speeds=[1]")
     output = fan_out(
         _embed_job, data, settings, out / "xvector", out / "log/embed", jobs,
         shortcuts=shortcuts(data), warm_up=lambda: warm_up(model.description.frontend.features),
     )  # fmt: skip
-    write_table(out / "xvector.scp", output.script("xvector"))
-    logger.info(f"{out / 'xvector.scp'}: {len(output.results)} embeddings")
+    places = {key: f"{output.folder}/{at}" for copies in output.column("copies").values() for key, at in copies.items()}
+    write_table(out / "xvector.scp", places)
+    logger.info(f"{out / 'xvector.scp'}: {len(places)} embeddings")
 
 
 def _embed_job(data: DataDir, out: Path, settings: EmbedSettings) -> dict[str, Result]:
     model = SpeakerModel.read(settings.model, settings.model_id)
     embedder = Embedder(model, settings.devices.gpu_for(int(out.name)), settings.precision, settings.devices.threads)
-    inputs = (((utt, notes), frames) for utt, _, frames, notes in model.description.frontend.inputs(data))
+    inputs = model.description.frontend.inputs(data, settings.speeds)
+    keyed = (((utt, at_speed(utt, speed), notes), frames) for utt, speed, frames, notes in inputs)
+    results: dict[str, Result] = {}
     with ArchiveWriter(out) as archive:
-        return {
-            utt: {"xvector": archive.write(utt, embedding), "notes": notes}
-            for (utt, notes), embedding in embedder.embed(inputs)
-        }
+        for (utt, key, notes), embedding in embedder.embed(keyed):
+            results.setdefault(utt, {"copies": {}, "notes": notes})["copies"][key] = archive.write(key, embedding)
+    return results
 
 
 def read_embeddings(model: SpeakerModel, folder: Path, ids: Sequence[str]) -> np.ndarray:
@@ -101,7 +125,8 @@ def read_embeddings(model: SpeakerModel, folder: Path, ids: Sequence[str]) -> np
     scp = folder if folder.suffix == ".scp" else folder / "xvector.scp"
     entries = read_table(scp)
     if missing := [key for key in ids if key not in entries]:
-        raise UserError(f"{scp}: no embedding for {examples(missing)}")
+        hint = "; for other speeds, give `embed` the same --config" if re.match(r"sp[\d.]+-", missing[0]) else ""
+        raise UserError(f"{scp}: no embedding for {examples(missing)}{hint}")
     embeddings = np.empty((len(ids), model.description.network.embedding_dim), np.float32)
     for row, key in zip(embeddings, ids):
         with located(f"{scp}: {key}"):

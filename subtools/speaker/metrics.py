@@ -1,4 +1,4 @@
-"""Equal error rate and minimum detection cost."""
+"""Equal error rate, detection costs, and the cost of log-likelihood ratios."""
 
 import numpy as np
 
@@ -25,3 +25,19 @@ def min_dcf(misses: np.ndarray, false_alarms: np.ndarray, p_target: float, c_mis
     """As a share of the cost of deciding without listening."""
     miss_cost, false_alarm_cost = c_miss * p_target, c_fa * (1 - p_target)
     return float((miss_cost * misses + false_alarm_cost * false_alarms).min() / min(miss_cost, false_alarm_cost))
+
+
+def bayes_threshold(p_target: float, c_miss: float = 1, c_fa: float = 1) -> float:
+    """The log-likelihood ratio above which accepting costs less than rejecting."""
+    return float(np.log(c_fa * (1 - p_target) / (c_miss * p_target)))
+
+
+def actual_dcf(ratios: np.ndarray, is_target: np.ndarray, p_target: float, c_miss: float, c_fa: float) -> float:
+    """The cost of the decisions that log-likelihood ratios call for."""
+    accepted = ratios > bayes_threshold(p_target, c_miss, c_fa)
+    return min_dcf(1 - accepted[is_target].mean(), accepted[~is_target].mean(), p_target, c_miss, c_fa)
+
+
+def cllr(ratios: np.ndarray, is_target: np.ndarray) -> float:
+    """The cross-entropy of log-likelihood ratios at even odds, in bits. Scores that are all 0 have 1."""
+    return float(np.logaddexp(0, -ratios[is_target]).mean() + np.logaddexp(0, ratios[~is_target]).mean()) / np.log(4)

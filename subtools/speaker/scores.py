@@ -1,55 +1,87 @@
 """Scoring trials, and score files: lines of `a b score`."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
-from subtools.data.tables import numbered_lines
-from subtools.data.trials import Trials, read_columns
+from subtools.data.columns import Block, Column, coded, read_blocks
+from subtools.data.tables import numbered_lines, read_table
+from subtools.data.trials import Trials
 from subtools.errors import UserError, examples
-from subtools.files import read_text, staged
+from subtools.files import staged
 from subtools.speaker.backend import Backend
 from subtools.speaker.embed import read_embeddings
 from subtools.speaker.model import SpeakerModel
+from subtools.speaker.plda import run_means
 
-BLOCK = 2048  # Trials at a time, so that their embeddings stay in the cache.
+BLOCK = 4096  # Trials at a time.
 
 
-def score(model: SpeakerModel, trials: Trials, enroll: Path, test: Path, path: Path) -> None:
-    backend = Backend.load(model)
+def score_trials(
+    model: SpeakerModel, backend: Backend, trials: Trials, enroll: Path, test: Path, spk2utt: Path | None = None
+) -> np.ndarray:
+    """With `spk2utt`, each enrolment is the mean of several utterances' embeddings."""
+    names = trials.enroll.words
+    table = read_table(spk2utt) if spk2utt else {name: name for name in names}
+    if missing := [name for name in names if name not in table]:
+        raise UserError(f"{spk2utt}: no line for {examples(missing)}")
+    groups = [dict.fromkeys(table[name].split()) for name in names]
+    counts = np.array([len(utts) for utts in groups])
+    enrolments = read_embeddings(model, enroll, [utt for utts in groups for utt in utts])
+    tests = read_embeddings(model, test, trials.test.words)
+    scorer = backend.scorer(run_means(enrolments, counts) if spk2utt else enrolments, counts, tests)
+    scores = np.empty(len(trials.test.codes))
+    for block in _blocks(trials):
+        scores[block] = scorer(trials.enroll.codes[block], trials.test.codes[block])
+    return scores
 
-    def side(folder: Path, ids: list[str]) -> tuple[np.ndarray, np.ndarray]:
-        rows = {key: row for row, key in enumerate(dict.fromkeys(ids))}
-        return backend.transform(read_embeddings(model, folder, list(rows))), np.fromiter(map(rows.get, ids), np.int32)
 
-    (left, left_rows), (right, right_rows) = side(enroll, trials.enroll), side(test, trials.test)
+def _blocks(trials: Trials) -> Iterator[slice]:
+    return (slice(first, first + BLOCK) for first in range(0, len(trials.test.codes), BLOCK))
+
+
+def write_scores(path: Path, trials: Trials, scores: np.ndarray) -> None:
+    enroll, test = np.array(trials.enroll.words, object), np.array(trials.test.words, object)
     with staged(path) as partial, partial.open("w", encoding="utf-8") as file:
-        for first in range(0, len(left_rows), BLOCK):
-            block = slice(first, first + BLOCK)
-            scores = np.vecdot(left[left_rows[block]], right[right_rows[block]]).tolist()
-            file.write("".join(map("%s %s %.6f\n".__mod__, zip(trials.enroll[block], trials.test[block], scores))))
+        for block in _blocks(trials):
+            lines = np.column_stack([enroll[trials.enroll.codes[block]], test[trials.test.codes[block]], scores[block]])
+            file.write("%s %s %.6f\n" * len(lines) % tuple(lines.ravel().tolist()))
 
 
 def read_scores(path: Path, trials: Trials) -> np.ndarray:
     """A score for each trial. The file may be in any order, and may score other pairs too."""
-    enroll, test, values = _read(path)
-    if (enroll, test) == (trials.enroll, trials.test):
+    parts = []
+
+    def ids() -> Iterator[list[list[str]]]:
+        for block in read_blocks(path):
+            parts.append(_values(path, block))
+            yield block.columns[:2]
+
+    enroll, test = coded(ids())
+    values, pairs = np.concatenate(parts), enroll.codes.astype(np.int64) << 32 | test.codes
+    wanted = _recoded(trials.enroll, enroll) << 32 | _recoded(trials.test, test)
+    if np.array_equal(pairs, wanted):
         return values
-    by_pair: dict[tuple[str, str], float] = {}
-    for pair, value in zip(zip(enroll, test), values.tolist()):
-        if by_pair.setdefault(pair, value) != value:
-            raise UserError(f"{path}: two different scores for the trial {' '.join(pair)}")
-    pairs = list(zip(trials.enroll, trials.test))
-    if missing := [" ".join(pair) for pair in pairs if pair not in by_pair]:
+    known, first, inverse = np.unique(pairs, return_index=True, return_inverse=True)
+    for line in np.flatnonzero(values != values[first][inverse]):
+        raise UserError(f"{path}: two different scores for the trial {enroll.word(line)} {test.word(line)}")
+    found = np.searchsorted(known, wanted).clip(max=len(known) - 1)
+    if missing := [f"{trials.enroll.word(at)} {trials.test.word(at)}" for at in np.flatnonzero(known[found] != wanted)]:
         raise UserError(f"{path}: no score for the trial {examples(missing)}")
-    return np.array([by_pair[pair] for pair in pairs])
+    return values[first[found]]
 
 
-def _read(path: Path) -> tuple[list[str], list[str], np.ndarray]:
-    columns = read_columns(path)
-    if len(columns) >= 3 and (values := _numbers(columns[2])) is not None:
-        return columns[0], columns[1], values
-    lines = numbered_lines(read_text(path))
+def _recoded(column: Column, like: Column) -> np.ndarray:
+    """The codes that `like` has for the words of `column`, or -1."""
+    codes = {word: code for code, word in enumerate(like.words)}
+    return np.array([codes.get(word, -1) for word in column.words], np.int64)[column.codes]
+
+
+def _values(path: Path, block: Block) -> np.ndarray:
+    if len(block.columns) >= 3 and (values := _numbers(block.columns[2])) is not None:
+        return values
+    lines = numbered_lines(block.text, block.first_line)
     number, line = next(row for row in lines if _numbers(row[1].split()[2:3] or ["none"]) is None)
     raise UserError(f"{path}:{number}: expected `a b score` with a finite score, found {line}")
 

@@ -87,4 +87,4 @@ class SpeakerTask:
         sample = natural[:: math.ceil(len(natural) / MEAN_SAMPLE)].tolist()
         chunks = (Chunk(number, 0, min(self.examples[number].frames, MEAN_FRAMES)) for number in sample)
         embedded = Embedder(model).embed((chunk, self.reader(chunk)) for chunk in chunks)
-        Backend.fit(np.stack([embedding for _, embedding in embedded])).save(model)
+        Backend.centring(np.stack([embedding for _, embedding in embedded])).save(model)

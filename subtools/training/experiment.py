@@ -106,7 +106,7 @@ class Experiment:
 
 
 def _identity(config: TrainerConfig, data: dict[str, Any]) -> dict[str, Any]:
-    return config.model_dump(mode="json", exclude={"monitor"}) | {"data": data}
+    return config.model_dump(mode="json", exclude={"monitor", "backend"}) | {"data": data}
 
 
 def differences(old: Any, new: Any, key: str = "") -> Iterator[str]:

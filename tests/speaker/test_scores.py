@@ -19,7 +19,7 @@ SCORES = "a b 0.9\na c 0.5\nb c -1e-1\nc d 0.3\n"
 def test_scores_are_kaldis_cosines(kaldi, model, data):
     shutil.copytree(model, "model")
     subtools("speaker", "embed", "model", data, "out")
-    subtools("speaker", "backend", "model", data, "out")
+    subtools("speaker", "backend", "--scoring=cosine", "model", data, "out")
     subtools("data", "trials", data, "trials")
     subtools("speaker", "score", "model", "trials", "out", "out", "scores")
     kaldi("""
@@ -99,3 +99,11 @@ def test_bad_lists(trials, scores, message):
     Path("trials").write_text(trials)
     Path("scores").write_text(scores)
     assert message in refused("speaker", "eval", "trials", "scores")
+
+
+@pytest.mark.parametrize("content", ["[]", "3", "null", '"text"', "{"])
+def test_results_that_are_no_object_are_left_alone(content):
+    for name, text in {"trials": TRIALS, "scores": SCORES, "results.json": content}.items():
+        Path(name).write_text(text)
+    assert "results.json" in refused("speaker", "eval", "--results=results.json", "trials", "scores")
+    assert Path("results.json").read_text() == content
