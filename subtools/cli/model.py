@@ -7,9 +7,11 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from subtools.cli import model_checkpoint
 from subtools.cli.common import ModelDir, command_group
 
 app = command_group()
+app.add_typer(model_checkpoint.app)
 logger = logging.getLogger(__name__)
 
 

@@ -6,12 +6,15 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from subtools.cli.common import command_group
 from subtools.errors import UserError
 from subtools.files import staged, write_text
 
+app = command_group()
 logger = logging.getLogger(__name__)
 
 
+@app.command()
 def from_checkpoint(
     exp: Annotated[Path, Argument(help="An experiment folder; its training need not have finished.")],
     data: Annotated[Path, Argument(help="The data directory that it trains on.")],
