@@ -26,17 +26,17 @@ class Options(BaseModel):
     @classmethod
     def from_conf(cls, conf: Path | None, flags: Iterable[str] = ()) -> Self:
         """Read a Kaldi option file, if there is one; `flags` from the command line override it."""
-        values = (read_conf(conf) if conf else {}) | dict(_parse_flag(flag, "command line") for flag in flags)
+        values = (read_conf(conf) if conf else {}) | dict(parse_flag(flag, "command line") for flag in flags)
         return cls.parse(values, conf or "command line", flags=True)
 
 
 def read_conf(path: Path) -> dict[str, str]:
     """The `--name=value` lines of a Kaldi option file, with underscores in the names."""
     lines = (line.partition("#")[0].strip() for line in read_text(path).split("\n"))
-    return dict(_parse_flag(line, f"{path}:{number}") for number, line in enumerate(lines, 1) if line)
+    return dict(parse_flag(line, f"{path}:{number}") for number, line in enumerate(lines, 1) if line)
 
 
-def _parse_flag(flag: str, where: str) -> tuple[str, str]:
+def parse_flag(flag: str, where: str) -> tuple[str, str]:
     name, equals, value = flag.partition("=")
     if not name.startswith("--") or len(name.split()) != 1:
         raise UserError(f"{where}: expected --name=value, found {flag!r}")

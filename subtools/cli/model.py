@@ -9,9 +9,11 @@ from typer import Argument, Option
 
 from subtools.cli import model_checkpoint
 from subtools.cli.common import ModelDir, command_group
+from subtools.cli.model_kaldi import import_kaldi
 
 app = command_group()
 app.add_typer(model_checkpoint.app)
+app.command()(import_kaldi)
 logger = logging.getLogger(__name__)
 
 

@@ -25,7 +25,6 @@ from subtools.jobs.dispatch import Jobs
 from subtools.options import Options
 from subtools.speaker.model import SpeakerModel
 
-LONGEST_PIECE = 10_000  # Frames, as in Kaldi. Longer utterances are averaged over equal pieces.
 FRAMES_AT_ONCE = 100_000  # Gathered before the engine is called, so that a GPU can batch them by length.
 
 Key = TypeVar("Key")
@@ -38,6 +37,7 @@ class Embedder:
     ) -> None:
         self._engine = load_engine(model, gpu, precision, threads)
         self._shortest = model.description.network.context + 1
+        self._longest = max(model.description.longest_piece, 2 * self._shortest)
 
     def embed(self, inputs: Iterable[tuple[Key, Rows]]) -> Iterator[tuple[Key, np.ndarray]]:
         """From the front end's frames to an embedding, in the same order. Neighbours' keys must differ."""
@@ -50,7 +50,7 @@ class Embedder:
             frames = np.zeros((1, frames[:].shape[1]), np.float32)
         if len(frames) < self._shortest:
             frames = frames[:][np.arange(self._shortest) % len(frames)]  # Repeated, as in training.
-        count = math.ceil(len(frames) / max(LONGEST_PIECE, 2 * self._shortest))
+        count = math.ceil(len(frames) / self._longest)
         for start, stop in itertools.pairwise(len(frames) * piece // count for piece in range(count + 1)):
             yield np.require(frames[start:stop], np.float32, ["C", "W"])
 

@@ -11,6 +11,7 @@ class SpeakerDescription(Description):
     frontend: FrontEnd
     network: SpeakerNetworkConfig
     speakers: tuple[str, ...]  # In the order of the head's rows.
+    longest_piece: int = 10_000  # Frames, as in Kaldi. Longer utterances are averaged over equal pieces.
 
 
 class SpeakerModel(Model[SpeakerDescription]):

@@ -3,7 +3,7 @@ import struct
 
 import numpy as np
 import pytest
-from helpers import assert_same_arrays, refused, snapshot
+from helpers import assert_same_arrays, refused, relative_rms, snapshot
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -26,6 +26,16 @@ def test_a_copy_of_kaldis_extractor_is_the_same_to_kaldi(kaldis_ivectors, kaldis
     for name in ("final.ie", "final.mat"):
         assert snapshot(copy)[name] == snapshot(kaldis_extractor)[name]
     assert_same_arrays(kaldis_ivectors(test_data, copy), kaldis_ivectors(test_data, kaldis_extractor), 0)
+
+
+def test_text_files_are_read_too(kaldi, our_extractor, copy):
+    kaldi(f"""
+        ivector-extractor-copy --binary=false {our_extractor}/final.ie {copy}/final.ie
+        gmm-global-copy --binary=false {our_extractor}/final.dubm {copy}/final.dubm
+    """)
+    text, binary = Extractor.read(copy), Extractor.read(our_extractor)
+    for ours, theirs in zip([*text.tables, text.ubm.inv_vars], [*binary.tables, binary.ubm.inv_vars]):
+        assert relative_rms(ours, theirs) < 1e-5
 
 
 @pytest.mark.parametrize("name", ["splice_opts", "splice.conf"])
@@ -56,7 +66,7 @@ def test_a_truncated_file_is_named(our_extractor, copy, name, share):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("final.ie", b"<IvectorExtractor> <w> [ ]", "final.ie: not in Kaldi's binary format"),
+        ("final.ie", b"<IvectorExtractor> <w> [ ]", "final.ie: truncated"),
         ("final.ie", encode_object("<IvectorExtractor>", "<w>", np.ones((2, 2))), "--use-weights"),
         ("final.ie", b"\0B<IvectorExtractor> <w> DM " + struct.pack("<bi", 4, 2**31 - 1) * 2, "final.ie: truncated"),
         ("final.dubm", encode_object("<FullGMM>"), "final.dubm: expected <DiagGMM>, found '<FullGMM>'"),

@@ -1,0 +1,1 @@
+"""Reading Kaldi's nnet3 networks into our own modules."""
