@@ -12,6 +12,7 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import kaldifst
 import kaldilm
@@ -35,7 +36,7 @@ def read_maybe_gzipped(path: Path) -> str:
 
 
 def train(sentences: Sequence[Sequence[str]], path: Path, order: int, lang: Lang | None = None) -> None:
-    """Write a back-off Kneser-Ney model. With a lang, its vocabulary is that lang's."""
+    """Write an interpolated Kneser-Ney model. With a lang, its vocabulary is that lang's."""
     from kaldingram.train import NgramCounts
 
     sentences = [[word for word in words if word not in RESERVED] for words in sentences]
@@ -59,7 +60,7 @@ def train(sentences: Sequence[Sequence[str]], path: Path, order: int, lang: Lang
         unigrams = model.counts[0][()]
         unigrams.word_to_f = _unigrams(unigrams.word_to_f, seen, unseen)
         unigrams.word_to_count |= dict.fromkeys(unseen, 0)
-        model.cal_bow()
+        _interpolate(model.counts)
         model.print_as_arpa(text)
     content = (stamp + text.getvalue()).encode()
     with staged(path) as partial:
@@ -74,6 +75,20 @@ def _unigrams(estimated: dict[str, float], seen: Counter[str], unseen: list[str]
     scale = (1 - reserved) / (1 - estimated[BEGIN])
     probabilities = {word: scale * probability for word, probability in estimated.items()}
     return probabilities | {BEGIN: 0.0} | {word: reserved / len(unseen) for word in unseen}
+
+
+def _interpolate(orders: list[dict[tuple[str, ...], Any]]) -> None:
+    """Give each history's discount to all words, and not as kaldingram does to the unseen ones alone.
+
+    A graph may back off before any word. Where few are unseen, their weight would make that path the best by far.
+    """
+    for length, histories in enumerate(orders):
+        for history, counts in histories.items():
+            counts.word_to_bow = dict.fromkeys(counts.word_to_count)
+            if length:
+                spare, lower = 1 - sum(counts.word_to_f.values()), orders[length - 1][history[1:]].word_to_f
+                counts.word_to_f = {word: own + spare * lower[word] for word, own in counts.word_to_f.items()}
+                orders[length - 1][history[:-1]].word_to_bow[history[-1]] = spare
 
 
 def compile_grammar(
