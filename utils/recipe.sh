@@ -22,7 +22,7 @@ hang_timeout=
 restart=false
 
 # Usage: begin LAST_STAGE "$@", after parse_options.sh. Checks the options and sets what the stages use:
-# overrides (for whatever reads the config), device (for whatever runs a network), and train_flags.
+# task, overrides (for whatever reads the config), device (for whatever runs a network), and train_flags.
 begin() {
   local last=$1
   (($# == 1)) || die "unexpected argument '$2'; see --help"
@@ -32,8 +32,8 @@ begin() {
   [[ $nj =~ ^[1-9][0-9]*$ ]] || die "--nj takes a number above 0, not '$nj'"
 
   # Paths on the command line start from where it was typed. A config may also be one of the recipe's own.
-  [[ ! -e $(from_caller "$config") ]] || config=$(from_caller "$config")
-  [[ -f $config ]] || die "--config $config: no such file"
+  [[ ! -f $(from_caller "$config") ]] || config=$(from_caller "$config")
+  [[ -z $config || -f $config ]] || die "--config $config: no such file"
   [[ -z $corpus ]] || corpus=$(from_caller "$corpus")
   [[ -z $exp ]] || exp=$(from_caller "$exp")
   [[ -z $rank_table ]] || rank_table=$(from_caller "$rank_table")
@@ -54,6 +54,7 @@ begin() {
   command -v subtools >/dev/null || utils/install.sh
   # So that python3, for the scripts in local/, is the one that has subtools.
   PATH=$(dirname "$(readlink -f "$(command -v subtools)")"):$PATH
+  task=${config:+$(subtools config --task "${overrides[@]}" "$config")} # This checks it, whichever stages run.
   trap '(($? == 0)) || echo "${0##*/}: stage ${current_stage:-$stage} failed" >&2' EXIT
 
   # A signal for this script goes on to the running command, which gets time to save its work. Bash would act on

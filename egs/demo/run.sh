@@ -1,20 +1,28 @@
 #!/usr/bin/env bash
-# Speaker verification on synthetic voices: offline, and done in a minute.
+# Speaker verification and speech recognition on synthetic voices, offline. --config picks one of the two.
 # Usage: bash run.sh [--stage 0] [--endstage 5] [--config conf/xvector.yaml] [--set key.sub=value]... [--exp DIR]
 #          [--corpus DIR] [--nj N] [--cmd CMD] [--gpu-id N] [--omp-num-threads N] [--restart]
 . "$(dirname "$0")/utils/recipe.sh"
 
 stage=0
 endstage=5
-config=conf/xvector.yaml
-exp=            # By default exp/ and the config's name.
+config=         # By default both conf/xvector.yaml and conf/tdnnf.yaml.
+exp=            # By default exp/ and the config's name. When both tasks run, it holds xvector/ and tdnnf/.
 nj=$(nproc)
 corpus=         # Where the voices are written; by default corpus/.
-train_set=train
-test_set="test"
 
 . utils/parse_options.sh
 begin 5 "$@"
+# The config and the experiment folder of each task that runs.
+case $task in
+  speaker) xvector=("$config" "$exp") tdnnf=() ;;
+  asr) xvector=() tdnnf=("$config" "$exp") ;;
+  *) xvector=(conf/xvector.yaml "${exp%/}/xvector") tdnnf=(conf/tdnnf.yaml "${exp%/}/tdnnf") ;;
+esac
+speaker() { config=${xvector[0]:-} exp=${xvector[1]:-}; [[ -n $config ]]; }
+recognition() { config=${tdnnf[0]:-} exp=${tdnnf[1]:-}; [[ -n $config ]]; }
+prepare=("${overrides[@]}" --nj "$nj" --cmd "$train_cmd")
+infer=("${device[@]}" --nj "$nj" --cmd "$decode_cmd")
 
 if stage 0 "Synthesise voices"; then
   python3 local/prepare_data.py "${corpus:-corpus}" data
@@ -24,35 +32,59 @@ if stage 0 "Synthesise voices"; then
 fi
 
 if stage 1 "Features and VAD"; then
-  for set in "$train_set" "$test_set"; do
+  speaker || recognition # The two configs name the same features.
+  for set in train test; do
     needs 0 "data/$set/wav.scp"
-    subtools feats from-config "${overrides[@]}" --nj "$nj" --cmd "$train_cmd" "$config" "data/$set"
+    subtools feats from-config "${prepare[@]}" "$config" "data/$set"
   done
 fi
 
-if stage 2 "Training and validation examples"; then
-  needs 1 "data/$train_set/feats.scp"
-  subtools speaker prepare "${overrides[@]}" --nj "$nj" --cmd "$train_cmd" "$config" "data/$train_set"
+if stage 2 "Training examples"; then
+  needs 1 data/train/feats.scp
+  if recognition; then
+    subtools asr lang --lexicon data/local/lexicon.txt data/lang
+    submit "$train_cmd" data/local/log/lm.log subtools asr lm --order 2 --lang data/lang data/train data/local/lm.arpa
+    subtools asr supervision "${prepare[@]}" "$config" data/train
+  fi
+  if speaker; then
+    subtools speaker prepare "${prepare[@]}" "$config" data/train
+  fi
 fi
 
 if stage 3 "Train"; then
-  needs 2 "data/$train_set/lists/train"
-  subtools train "${train_flags[@]}" "$config" "data/$train_set" "$exp"
+  if recognition; then
+    needs 2 data/train/lists/asr_train
+    subtools train "${train_flags[@]}" "$config" data/train "$exp"
+  fi
+  if speaker; then
+    needs 2 data/train/lists/train
+    subtools train "${train_flags[@]}" "$config" data/train "$exp"
+  fi
 fi
 
-if stage 4 "Extract embeddings"; then
-  needs 3 "$exp/model"
-  for set in "$train_set" "$test_set"; do
-    subtools speaker embed "${device[@]}" --nj "$nj" --cmd "$decode_cmd" "$exp/model" "data/$set" "$exp/xvectors_$set"
-  done
+if stage 4 "Decode, and extract embeddings"; then
+  if recognition; then
+    needs 3 "$exp/model"
+    submit "$decode_cmd" "$exp/log/graph.log" subtools asr graph "$exp/model" data/lang data/local/lm.arpa
+    subtools asr decode "${infer[@]}" "$exp/model" data/test "$exp/decode_test"
+  fi
+  if speaker; then
+    needs 3 "$exp/model"
+    subtools speaker embed "${infer[@]}" "$exp/model" data/train "$exp/xvectors_train"
+    subtools speaker embed "${infer[@]}" "$exp/model" data/test "$exp/xvectors_test"
+  fi
 fi
 
 if stage 5 "Score"; then
-  trials=data/$test_set/trials embeddings=$exp/xvectors_$test_set scores=$exp/scores_$test_set
-  needs 4 "$exp/xvectors_$train_set/xvector.scp" "$embeddings/xvector.scp"
-  submit "$train_cmd" "$exp/log/backend.log" \
-    subtools speaker backend "$exp/model" "data/$train_set" "$exp/xvectors_$train_set"
-  submit "$train_cmd" "$exp/log/score.log" \
-    subtools speaker score "$exp/model" "$trials" "$embeddings" "$embeddings" "$scores"
-  subtools speaker eval --results "$exp/results.json" --name "$test_set" "$trials" "$scores"
+  if recognition; then
+    needs 4 "$exp/decode_test/text"
+    subtools asr wer --results "$exp/results.json" --alignments "$exp/decode_test/per_utt" data/test "$exp/decode_test"
+  fi
+  if speaker; then
+    needs 4 "$exp"/xvectors_{train,test}/xvector.scp
+    submit "$train_cmd" "$exp/log/backend.log" subtools speaker backend "$exp/model" data/train "$exp/xvectors_train"
+    submit "$train_cmd" "$exp/log/score.log" \
+      subtools speaker score "$exp/model" data/test/trials "$exp/xvectors_test" "$exp/xvectors_test" "$exp/scores_test"
+    subtools speaker eval --results "$exp/results.json" data/test/trials "$exp/scores_test"
+  fi
 fi
