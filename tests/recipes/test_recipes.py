@@ -32,12 +32,14 @@ def demo(tmp_path):
 
 
 def test_the_demo(demo):
-    assert run_sh(demo).stdout.startswith("EER")
+    assert run_sh(demo).stdout.splitlines()[-1].startswith("EER")
+    assert json.loads((demo / "exp/tdnnf/results.json").read_text())["test"]["wer"] < 5
     assert json.loads((demo / "exp/xvector/results.json").read_text())["test"]["eer"] < 10
     assert not set(table(demo / "data/train/spk2utt")) & set(table(demo / "data/test/spk2utt"))
 
-    again = run_sh(demo).stderr
-    assert "finished already" in again and again.count("up to date") == 8
+    archives = {file: file.stat().st_mtime_ns for file in demo.rglob("*.ark")}
+    assert run_sh(demo).stderr.count("finished already") == 2
+    assert archives == {file: file.stat().st_mtime_ns for file in demo.rglob("*.ark")}
 
     shutil.copy(demo / "conf/xvector.yaml", "mine.yaml")
     options = [
@@ -71,7 +73,8 @@ def test_the_demo(demo):
         ("--config none.yaml", "no such file"),
         ("3", "unexpected argument"),
         ("--stage 3", "stage 2 makes it"),
-        ("--stage 4", "exp/xvector/model is missing; stage 3 makes it"),
+        ("--stage 4", "exp/tdnnf/model is missing; stage 3 makes it"),
+        ("--stage 4 --config conf/xvector.yaml --set training.epoch=1", "did you mean epochs?"),
         ("--corpus /dev/null/x", "stage 0 failed"),
     ],
 )
