@@ -17,6 +17,7 @@ from subtools.options import Options
 SUFFIXES = (".wav", ".flac", ".ogg", ".opus", ".mp3", ".sph")
 LONGEST_RESPONSE = 2.0  # Seconds after the direct sound.
 FADED = 1e-4  # A response ends where no more than this share of its energy is left.
+PIECE = 2048  # Samples.
 
 Decibels = Annotated[float, Field(ge=-40, le=100)]
 Voices = Annotated[int, Field(gt=0, le=100)]
@@ -87,22 +88,36 @@ class Augmenter:
 
     def _reverberated(self, samples: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """As loud as before, and with the direct sound where it was, so that the voiced frames stay in place."""
-        from scipy import fft
-
         with closing(Recording(self._responses[rng.integers(len(self._responses))])) as recording:
             response = self._read(recording, 0, min(recording.length, 30 * recording.rate))
         if not response.any():
             return samples
         direct = int(np.abs(response).argmax())
-        energy = np.square(response[: direct + int(LONGEST_RESPONSE * self._rate)]).cumsum(dtype=float)
-        response = response[: max(direct, int(energy.searchsorted((1 - FADED) * energy[-1]))) + 1]
-        size = fft.next_fast_len(len(samples) + len(response), real=True)
-        spectrum = fft.rfft(samples, size) * fft.rfft(response / response[direct], size)
-        wet = fft.irfft(spectrum, size)[direct : direct + len(samples)]
+        pieces = _in_pieces(response[: direct + int(LONGEST_RESPONSE * self._rate)] / response[direct])
+        energy = np.vecdot(pieces, pieces).cumsum()
+        pieces = pieces[: max(direct // PIECE, energy.searchsorted((1 - FADED) * energy[-1])) + 1]
+        wet = _convolved(_in_pieces(samples), pieces)[direct : direct + len(samples)]
         return wet * _gain(wet, samples)
 
     def _read(self, recording: Recording, start: int, stop: int) -> np.ndarray:
         return np.concatenate(list(Audio(recording, start, stop, 0).blocks(self._rate)))
+
+
+def _in_pieces(samples: np.ndarray) -> np.ndarray:
+    return np.concatenate([samples, np.zeros(-len(samples) % PIECE, np.float32)]).reshape(-1, PIECE)
+
+
+def _convolved(signal: np.ndarray, response: np.ndarray) -> np.ndarray:
+    """By overlap-add of both in pieces. Short transforms run side by side, much faster than one long one."""
+    from scipy import fft
+
+    spectra = fft.rfft(signal, 2 * PIECE)
+    products = np.zeros((len(signal) + len(response), PIECE + 1), np.complex64)
+    for delay, spectrum in enumerate(fft.rfft(response, 2 * PIECE)):
+        products[delay : delay + len(signal)] += spectra * spectrum
+    doubles = fft.irfft(products)
+    doubles[1:, :PIECE] += doubles[:-1, PIECE:]
+    return doubles[:, :PIECE].ravel()
 
 
 def _gain(signal: np.ndarray, reference: np.ndarray) -> float:

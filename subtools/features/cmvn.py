@@ -32,6 +32,10 @@ class SlidingCmvn(Options):
 
     def blocks(self, features: Rows) -> Iterator[np.ndarray]:
         """The normalised frames, a block at a time."""
+        if self.center and not self.norm_vars and 0 < len(features) <= min(self.cmn_window, BLOCK):  # One window.
+            whole = features[:].astype(float)
+            yield (whole - whole.mean(axis=0)).astype(np.float32)
+            return
         for first in range(0, len(features), BLOCK):
             times = np.arange(first, min(first + BLOCK, len(features)))
             starts, stops = self._windows(times, len(features))
