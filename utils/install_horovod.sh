@@ -43,6 +43,7 @@ if [[ ! -d $wheels ]]; then
     "$python" -m pip wheel --quiet --no-deps --no-build-isolation --wheel-dir wheels .
   mv -T wheels "$wheels"
 fi
+cd "$wheels" # Python would take the source, if it is in the working directory, for the installed package.
 "$python" -m pip install --quiet --force-reinstall --no-deps "$wheels"/*.whl
 "$python" -m pip install --quiet "$wheels"/*.whl # Its dependencies.
-"$python" -c 'import horovod.torch'
+"$python" -c 'import horovod.torch.mpi_ops'
