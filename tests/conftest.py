@@ -1,3 +1,4 @@
+import importlib.util
 import os
 import shutil
 import subprocess
@@ -45,6 +46,13 @@ def corpora():
     if not (folder / "speechocean762").is_dir():
         unavailable("needs real speech: set SUBTOOLS_CORPORA to a folder that holds speechocean762/")
     return folder
+
+
+@pytest.fixture(params=["ddp", "horovod"])
+def solution(request):
+    if request.param == "horovod" and not importlib.util.find_spec("horovod"):
+        unavailable("needs Horovod: run utils/install_horovod.sh")
+    return request.param
 
 
 @pytest.fixture

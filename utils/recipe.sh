@@ -59,9 +59,10 @@ begin() {
 
   # A signal for this script goes on to the running command, which gets time to save its work. Bash would act on
   # the signal only after a command in the foreground, so it runs in the background. Ctrl-C reaches it by itself.
+  # If this script is killed outright, so is the command, and the stage can be run again at once.
   # shellcheck disable=SC2329
   subtools() {
-    (trap - INT && exec subtools "$@") <&0 &
+    (trap - INT && SUBTOOLS_END_WITH_PARENT=1 exec subtools "$@") <&0 &
     wait $!
   }
   trap 'wait; exit 130' INT

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 from subtools import __version__
 from subtools.errors import UserError, describe
+from subtools.jobs.processes import end_with_parent
 
 GROUPS = {
     "data": "Check and edit data directories.",
@@ -33,6 +34,8 @@ def main() -> None:
     os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     gc.set_threshold(100_000)  # Imports and large tables make many objects, and no garbage.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # So that partial files are removed.
+    if os.environ.pop("SUBTOOLS_END_WITH_PARENT", None):  # A recipe asks for this.
+        end_with_parent(signal.SIGKILL)
     status = execute(sys.argv[1:])
     gc.freeze()  # Spares the collections at exit.
     sys.exit(status)

@@ -62,6 +62,17 @@ class Group:
         pass
 
 
+class _WithUnusedParameter(nn.Module):
+    """If DDP finds none, it prints advice that does not apply here, and that no warnings filter reaches."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model, self.unused = model, nn.Parameter(next(model.parameters()).new_zeros(1))
+
+    def forward(self, *arguments: Any, **tensors: Tensor) -> Any:
+        return self.model(*arguments, **tensors)
+
+
 class DdpGroup(Group):
     def __init__(self, place: Place, plan: Plan) -> None:
         self.rank, self.size = place.rank, place.size
@@ -78,8 +89,10 @@ class DdpGroup(Group):
         if sync_batch_norm:
             model = nn.SyncBatchNorm.convert_sync_batchnorm(model)
         # Looking for unused parameters also keeps DDP from reordering its buckets after the first step.
-        warnings.filterwarnings("ignore", "find_unused_parameters=True|`broadcast_buffers` is deprecated")
-        self._ddp = nn.parallel.DistributedDataParallel(model, broadcast_buffers=False, find_unused_parameters=True)
+        warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")
+        self._ddp = nn.parallel.DistributedDataParallel(
+            _WithUnusedParameter(model), broadcast_buffers=False, find_unused_parameters=True
+        )
         yield self._ddp
 
     def accumulating(self) -> AbstractContextManager[Any]:

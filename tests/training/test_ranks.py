@@ -1,31 +1,25 @@
 """Several ranks on one machine: DDP and Horovod, under our launcher and under theirs."""
 
-import importlib.util
 import json
 import os
+import random
 import re
 import signal
 import socket
 import subprocess
 import sys
-from contextlib import chdir
+import time
+from contextlib import chdir, suppress
 from pathlib import Path
 
 import pytest
 import torch
-from conftest import unavailable
 from helpers import wait_until
 from torch.testing import assert_close
+from training import toy
+from training.launching import Started, program
 
-TOY = Path(__file__).with_name("toy.py")
 PROGRAMS = Path(sys.executable).parent
-
-
-@pytest.fixture(params=["ddp", "horovod"])
-def solution(request):
-    if request.param == "horovod" and not importlib.util.find_spec("horovod"):
-        unavailable("needs Horovod: run utils/install_horovod.sh")
-    return request.param
 
 
 @pytest.fixture(scope="module")
@@ -36,23 +30,12 @@ def alone(tmp_path_factory):
         return Path("exp").absolute()
 
 
-def start(line, launcher=(sys.executable,), **environment):
-    return subprocess.Popen(
-        ["env", "--default-signal", *launcher, TOY, *line.split()], env=os.environ | environment,
-        stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, start_new_session=True,
-    )  # fmt: skip
+def start(line, **environment):
+    return Started(line.split(), toy.main, **environment)
 
 
-def finish(process, status):
-    """Its output, once it has ended and left no process behind."""
-    said = process.communicate(timeout=200)[0]
-    assert process.returncode == status, said
-    wait_until(lambda: set(subprocess.getoutput(f"ps -o state= -s {process.pid}").split()) <= {"Z"}, 10)
-    return said
-
-
-def train(line, status=0, **options):
-    return finish(start(line, **options), status)
+def train(line, status=0, **environment):
+    return start(line, **environment).finish(status)
 
 
 def weights(exp):
@@ -80,7 +63,7 @@ def test_ranks_give_the_weights_of_one_process_and_listen_on_loopback(solution, 
         row for row in subprocess.getoutput("ss -Hltnp").splitlines() if any(f"pid={pid}," in row for pid in pids)
     ]
     Path("paused").unlink()
-    said = finish(process, 0)
+    said = process.finish(0)
     assert {row.split()[3].rpartition(":")[0] for row in sockets} <= {"127.0.0.1", "[::1]"}
     assert any(f":{port} " in row for row in sockets)
     assert_same_run("exp", alone)
@@ -103,6 +86,25 @@ def test_resuming_is_exact_after_any_ending(solution):
     assert Path("exp/log/rank2.log").read_text().count("rank 2 of 3") == 3
 
 
+def test_killing_at_any_moment():
+    """Each try is killed soon after something new has appeared in the folder, so the kills spread over a whole run."""
+    train("unbroken --nproc 2", NOISY="1")
+    moments = [".lock", "run.json", "log/rank1.log", "metrics.jsonl"]
+    moments += [f"checkpoints/*step_{step:09d}*" for step in (7, 14, 21, 28, 30)]
+    pauses = random.Random(0)
+    for moment in moments:
+        started = start("exp --nproc 2", NOISY="1")
+        wait_until(lambda moment=moment: any(Path("exp").glob(moment)) or Path("exp/model").exists())
+        time.sleep(pauses.uniform(0, 0.01))
+        with suppress(ProcessLookupError):
+            os.killpg(started.pid, signal.SIGKILL)
+        started.process.join()
+        started.finish(-signal.SIGKILL if started.process.exitcode else 0)
+    train("exp --nproc 2", NOISY="1")
+    assert_close(weights("exp"), weights("unbroken"), rtol=0, atol=0)
+    assert losses("exp") == losses("unbroken")
+
+
 def test_signals_save_first_and_the_number_of_ranks_may_change(alone):
     for line, step, send, number in [
         ("--nproc 2", 3, os.kill, signal.SIGTERM),
@@ -112,7 +114,7 @@ def test_signals_save_first_and_the_number_of_ranks_may_change(alone):
         wait_until(Path("paused").exists)
         send(process.pid, number)
         Path("paused").unlink()
-        saved = int(re.search(r"checkpoint at step (\d+)", finish(process, 128 + number))[1])
+        saved = int(re.search(r"checkpoint at step (\d+)", process.finish(128 + number))[1])
         assert step < saved < 30 and Path(f"exp/checkpoints/step_{saved:09d}.pt").exists()
     train("exp --nproc 3")
     assert_same_run("exp", alone)
@@ -147,7 +149,7 @@ def test_under_the_users_own_launcher(solution, alone):
         "ddp": [PROGRAMS / "torchrun", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"],
         "horovod": [PROGRAMS / "horovodrun", "--disable-cache", "-np", "2", "-H", "127.0.0.1:2", sys.executable],
     }[solution]
-    train("exp", launcher=launcher)
+    Started([*launcher, toy.__file__, "exp"], program).finish()
     assert_same_run("exp", alone)
     assert f"rank 1 of 2 through {solution}" in Path("exp/log/rank1.log").read_text()
 

@@ -10,7 +10,6 @@ import time
 from pathlib import Path
 
 import torch
-import torch._dynamo  # Optimizers import it, and this way the ranks share the cost.
 from torch import nn
 
 from subtools import cli
@@ -73,9 +72,13 @@ def pause():
         time.sleep(0.01)
 
 
-if __name__ == "__main__":
+def main():
     Path(file := f"toy.{os.getpid()}.yaml").write_text(str(CONFIG))
     train.read_config = lambda path, overrides: TrainerConfig.read(path, overrides or [])
     train.prepare_training = lambda *_: tasks.Prepared({}, Task)
     sys.argv[1:1] = ["train", file, "data"]
     cli.main()
+
+
+if __name__ == "__main__":
+    main()
