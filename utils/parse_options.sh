@@ -47,6 +47,7 @@ while [[ ${1:-} == --?* || ${1:-} == -h ]]; do
   _option=${1%%=*}
   _name=${_option#--}
   _name=${_name//-/_}
+  # shellcheck disable=SC2034
   [[ $_name == config && -v _sourced ]] && config=
   _declared=
   [[ $_name =~ ^[[:alpha:]][[:alnum:]_]*$ ]] && _declared=$(declare -p "$_name" 2>/dev/null || true)

@@ -54,7 +54,7 @@ begin() {
   command -v subtools >/dev/null || utils/install.sh
   # So that python3, for the scripts in local/, is the one that has subtools.
   PATH=$(dirname "$(readlink -f "$(command -v subtools)")"):$PATH
-  task=${config:+$(subtools config --task "${overrides[@]}" "$config")} # This checks it, whichever stages run.
+  task=${config:+$(command subtools config --task "${overrides[@]}" "$config")} # This checks it, whichever stages run.
   trap '(($? == 0)) || echo "${0##*/}: stage ${current_stage:-$stage} failed" >&2' EXIT
 
   # A signal for this script goes on to the running command, which gets time to save its work. Bash would act on
