@@ -35,7 +35,7 @@ fi
 if stage 2 "Lexicon, language model, i-vectors and supervision"; then
   needs 1 data/train/feats.scp
   subtools asr lang --lexicon data/local/lexicon.txt data/lang
-  subtools asr lm --order 3 --lang data/lang data/train data/local/lm.arpa.gz
+  submit "$train_cmd" data/local/lm.log subtools asr lm --order 3 --lang data/lang data/train data/local/lm.arpa.gz
   subtools asr supervision "${overrides[@]}" --nj "$nj" --cmd "$train_cmd" "$config" data/train
 fi
 
@@ -47,9 +47,9 @@ fi
 if stage 4 "Graph and decoding"; then
   needs 3 "$exp/model"
   run=("${device[@]}" --nj "$nj" --cmd "$decode_cmd" "$exp/model")
-  subtools asr graph "$exp/model" data/lang data/local/lm.arpa.gz
+  submit "$train_cmd" "$exp/log/graph.log" subtools asr graph "$exp/model" data/lang data/local/lm.arpa.gz
   subtools asr compute "${run[@]}" data/tune "$exp/outputs_tune"
-  subtools asr tune --characters "$exp/model" data/tune "$exp/outputs_tune"
+  submit "$train_cmd" "$exp/log/tune.log" subtools asr tune --characters "$exp/model" data/tune "$exp/outputs_tune"
   for set in dev test; do
     subtools asr decode "${run[@]}" "data/$set" "$exp/decode_$set"
   done

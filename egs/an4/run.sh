@@ -53,11 +53,11 @@ fi
 if stage 4 "Graph and decoding"; then
   needs 3 "$exp/model"
   run=("${device[@]}" --nj "$nj" --cmd "$decode_cmd" "$exp/model")
-  subtools asr graph --lm-weight="$lm_weight" --insertion-penalty="$insertion_penalty" \
-    "$exp/model" data/lang data/local/lm.arpa
+  submit "$train_cmd" "$exp/log/graph.log" subtools asr graph \
+    --lm-weight="$lm_weight" --insertion-penalty="$insertion_penalty" "$exp/model" data/lang data/local/lm.arpa
   if [[ -n $dev_set ]]; then
     subtools asr compute "${run[@]}" "data/$dev_set" "$exp/outputs_$dev_set"
-    subtools asr tune "$exp/model" "data/$dev_set" "$exp/outputs_$dev_set"
+    submit "$train_cmd" "$exp/log/tune.log" subtools asr tune "$exp/model" "data/$dev_set" "$exp/outputs_$dev_set"
   fi
   subtools asr decode "${run[@]}" "data/$test_set" "$exp/decode_$test_set"
 fi

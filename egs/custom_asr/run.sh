@@ -42,7 +42,8 @@ fi
 if stage 2 "Lexicon, language model, i-vectors and supervision"; then
   needs 1 data/train/feats.scp
   subtools asr lang ${lexicon:+"--lexicon=$lexicon"} --text data/train data/lang
-  [[ -n $lm ]] || subtools asr lm --order "$lm_order" --lang data/lang data/train data/local/lm.arpa.gz
+  [[ -n $lm ]] || submit "$train_cmd" data/local/lm.log \
+    subtools asr lm --order "$lm_order" --lang data/lang data/train data/local/lm.arpa.gz
   subtools asr supervision "${overrides[@]}" --nj "$nj" --cmd "$train_cmd" "$config" data/train
 fi
 
@@ -55,9 +56,9 @@ if stage 4 "Graph and decoding"; then
   needs 3 "$exp/model"
   needs 2 "${lm:=data/local/lm.arpa.gz}"
   run=("${device[@]}" --nj "$nj" --cmd "$decode_cmd" "$exp/model")
-  subtools asr graph "$exp/model" data/lang "$lm"
+  submit "$train_cmd" "$exp/log/graph.log" subtools asr graph "$exp/model" data/lang "$lm"
   subtools asr compute "${run[@]}" data/dev "$exp/outputs_dev"
-  subtools asr tune "${unit[@]}" "$exp/model" data/dev "$exp/outputs_dev"
+  submit "$train_cmd" "$exp/log/tune.log" subtools asr tune "${unit[@]}" "$exp/model" data/dev "$exp/outputs_dev"
   subtools asr decode "${run[@]}" data/test "$exp/decode_test"
 fi
 
