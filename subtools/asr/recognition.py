@@ -1,25 +1,24 @@
 """The chain of streams from feature frames to text, which offline and live recognition share."""
 
-from collections.abc import Iterator
+import bisect
 
 import numpy as np
 
 from subtools.asr.chunks import ChunkOptions, NetworkStream
 from subtools.asr.frontend import FrontEnd, FrontEndStream, Inputs, Speaker
 from subtools.asr.model import AsrModel
+from subtools.asr.muted import SoundFinder
 from subtools.asr.search import Graph
 from subtools.asr.segments import Segment, Segmenter
 from subtools.inference.engines import Engine
 
 REVIEW = 150  # Frames from one look at the adaptation to the next.
-MUTED = 0.25  # Seconds of frames that are all alike, from which on they are digital silence.
 
 
 class Recognition:
     """One utterance of any length. Any split of its frames gives the same segments.
 
-    Digital silence, as from a muted microphone, is left out, and what follows it is searched afresh. A network hears
-    words in it, and it would drag the running mean and the i-vector far from any voice.
+    Digital silence is left out. If it lasts for a pause, what follows it starts afresh.
     """
 
     def __init__(
@@ -29,10 +28,10 @@ class Recognition:
         self._model, self._engine, self._graph, self._chunks = model, engine, graph, chunks
         features = model.description.frontend.features
         self._shift = features.shift / features.sample_frequency
-        self._sounds = SoundFinder(
-            features.dim, max(2, round(MUTED / self._shift)), -(-features.length // features.shift)
-        )
+        self._sounds = SoundFinder(model.frontend)
         self._chain: Chain | None = None
+        self._given = 0  # The frames that the chain has had,
+        self._gaps: list[tuple[int, int]] = []  # and from which of them on how many have been left out.
 
     def accept(self, frames: np.ndarray) -> list[Segment]:
         """The segments that the next raw (time, dim) frames end."""
@@ -43,21 +42,39 @@ class Recognition:
         return self._chain.segmenter.partial() if self._chain else ""
 
     def finish(self) -> list[Segment]:
-        return [segment for stretch in self._sounds.finish() for segment in self._advance(*stretch)]
+        return self._advance(*self._sounds.finish()) + self._end_chain()
 
-    def _advance(self, time: int, frames: np.ndarray, ends: bool) -> list[Segment]:
+    def _advance(self, time: int, frames: np.ndarray) -> list[Segment]:
+        gap = time - self._given - self._gaps[-1][1] if self._chain else 0
+        segments = self._end_chain() if gap * self._shift >= self._graph.options.pause else []
+        if not len(frames):
+            return segments
         if not self._chain:
-            if not len(frames):
-                return []
-            step = self._shift * self._model.description.network.subsampling
             network = NetworkStream(self._model, self._engine, self._chunks, eager=True)
-            segmenter = Segmenter(self._graph, step, time * self._shift)
+            segmenter = Segmenter(self._graph, self._shift * self._model.description.network.subsampling)
             self._chain = Chain(self._model.frontend, network, segmenter, self.speaker)
-        segments = self._chain.accept(frames)
-        if ends:
-            segments += self._chain.finish()
-            self.speaker, self._chain = self._chain.speaker, None
+            self._given, self._gaps = 0, [(0, time)]
+        elif gap:
+            self._gaps.append((self._given, time - self._given))
+        self._given += len(frames)
+        return segments + self._timed(self._chain.accept(frames))
+
+    def _end_chain(self) -> list[Segment]:
+        if not (chain := self._chain):
+            return []
+        segments = self._timed(chain.finish())
+        self.speaker, self._chain = chain.speaker, None
         return segments
+
+    def _timed(self, segments: list[Segment]) -> list[Segment]:
+        """From the chain's times to the utterance's."""
+
+        def seconds(time: float, is_end: bool) -> float:
+            frame = min(round(time / self._shift), self._given)
+            del self._gaps[: max(0, bisect.bisect_left(self._gaps, (frame + 1 - is_end,)) - 1)]
+            return round((frame + self._gaps[0][1]) * self._shift, 3)
+
+        return [Segment(seconds(start, False), seconds(end, True), text) for start, end, text in segments]
 
 
 class Chain:
@@ -103,35 +120,3 @@ class Chain:
     def _adapt(self) -> None:
         self.speaker = self._inputs.speaker if self._has_spoken else self.speaker
         self._inputs, self._has_spoken = FrontEndStream(self._frontend, self.speaker), False
-
-
-class SoundFinder:
-    """Passes frames on, but for runs of `muted` or more that are alike, with `edge` frames on either side of them.
-
-    A stretch is given as the time of its first frame, its frames, and whether digital silence or the end follows.
-    An utterance that never changes is silent however short it is.
-    """
-
-    def __init__(self, dim: int, muted: int, edge: int) -> None:
-        self._muted, self._edge = muted, edge
-        self._held, self._held_from = np.zeros((0, dim), np.float32), 0
-        self._next, self._varies = 0, False  # The first frame that is neither passed on nor dropped.
-
-    def accept(self, frames: np.ndarray) -> Iterator[tuple[int, np.ndarray, bool]]:
-        self._held = held = np.concatenate([self._held, frames])
-        changes = np.flatnonzero(np.abs(held[1:] - held[:-1]).max(axis=1) > 1e-3) + 1
-        self._varies |= len(changes) > 0
-        bounds = self._held_from + np.concatenate([[0], changes, [len(held)]])
-        for run in np.flatnonzero(bounds[1:] - bounds[:-1] >= self._muted):
-            yield *self._until(bounds[run] - self._edge), True
-            self._next = int(bounds[run + 1]) + self._edge
-        yield *self._until(bounds[-2] - self._edge), False
-        self._held = held[-self._muted - self._edge :].copy()
-        self._held_from += len(held) - len(self._held)
-
-    def finish(self) -> Iterator[tuple[int, np.ndarray, bool]]:
-        yield *self._until(self._held_from + len(self._held) if self._varies else 0), True
-
-    def _until(self, time: int) -> tuple[int, np.ndarray]:
-        start, self._next = self._next, max(self._next, int(time))
-        return start, self._held[start - self._held_from : self._next - self._held_from]

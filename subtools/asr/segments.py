@@ -29,9 +29,9 @@ class Segmenter:
     with any graph: silence is one phone with a self-loop, and no phone of speech lasts as long.
     """
 
-    def __init__(self, graph: Graph, step: float, start: float = 0.0) -> None:
-        """Outputs are `step` seconds apart, and the first is at `start`."""
-        self._graph, self._step, self._origin = graph, step, start
+    def __init__(self, graph: Graph, step: float) -> None:
+        """Outputs are `step` seconds apart."""
+        self._graph, self._step = graph, step
         self._first = 0  # The outputs before the open segment.
         self._longest = self._frames(max(LONGEST, 2 * graph.options.pause))
         self._restart(np.zeros((0, graph.num_outputs), np.float32))
@@ -121,8 +121,7 @@ class Segmenter:
         start = max(0, 1 + _run(labels[1:]) - margin)
         end = min(len(labels), len(labels) - _run(labels[::-1]) + margin)
         start, end = (start, end) if start < end else (0, len(labels))
-        times = (round(self._origin + (self._first + frame) * self._step, 3) for frame in (start, end))
-        return [Segment(next(times), next(times), " ".join(words))]
+        return [Segment((self._first + start) * self._step, (self._first + end) * self._step, " ".join(words))]
 
 
 def _run(labels: list[int]) -> int:

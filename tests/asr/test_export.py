@@ -8,7 +8,7 @@ import onnx
 import onnxruntime
 import pytest
 import yaml
-from helpers import arrays, refused, relative_rms, snapshot, subtools, table
+from helpers import ROOT, arrays, refused, relative_rms, snapshot, subtools, table
 
 from subtools import load
 from subtools.asr.model import AsrModel
@@ -16,7 +16,7 @@ from subtools.errors import UserError
 
 
 def test_plain_onnxruntime_streams_an_export_from_its_metadata(kaldi, recogniser, model):
-    """Kaldi is the front end. This is the loop of docs/python.md."""
+    """Kaldi is the front end. The loop is the one in the manual."""
     subtools("model", "export", model, "asr.onnx")
     onnx.checker.check_model("asr.onnx", full_check=True)
     session = onnxruntime.InferenceSession("asr.onnx")
@@ -34,17 +34,9 @@ def test_plain_onnxruntime_streams_an_export_from_its_metadata(kaldi, recogniser
           --diag-ubm={extractor}/final.dubm --ivector-extractor={extractor}/final.ie \
           'ark:echo u u|' ark:raw.ark ark:iv.ark
     """)
-    feats, ivectors = arrays("feats.ark")["u"], arrays("iv.ark")["u"]
-
-    (left, right), step = facts["network"]["context"], facts["network"]["subsampling"]
-    times = np.arange(-left, (len(feats) - 1) // step * step + right + 1).clip(0, len(feats) - 1)
-    names = [described.name for described in session.get_inputs()]
-    state = [np.zeros((1, 0, described.shape[2]), np.float32) for described in session.get_inputs()[2:]]
-    outputs = []
-    for chunk in np.split(times, range(left + right + 1, len(times), 7 * step)):
-        inputs = [feats[None, chunk], ivectors[None, chunk // frontend["ivectors"]["ivector_period"]], *state]
-        output, *state = session.run(None, dict(zip(names, inputs)))
-        outputs.append(output[0])
+    names = {"feats": arrays("feats.ark")["u"], "ivectors": arrays("iv.ark")["u"], **globals()}
+    exec((ROOT / "docs/python.md").read_text().rpartition("```python")[2].partition("```")[0], names)
+    outputs = names["outputs"]
 
     subtools("asr", "compute", model, recogniser / "test", "out")
     assert relative_rms(np.concatenate(outputs), arrays("out/output.scp")["s0-0"]) < 2e-3

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from subtools import load
-from subtools.asr.recognition import SoundFinder
+from subtools.asr.muted import SoundFinder
 from subtools.errors import UserError
 
 
@@ -117,16 +118,32 @@ def test_a_pause_inside_a_sentence_that_cannot_end_there(recogniser, model, said
     assert [segment.text for segment in segments] == [" ".join(spellings)]
 
 
-@given(lengths=st.lists(st.integers(1, 8), max_size=8), data=st.data())
-def test_only_long_runs_of_equal_frames_are_left_out(lengths, data):
-    frames, finder = np.repeat(np.arange(len(lengths), dtype="f"), lengths)[:, None], SoundFinder(1, 5, 1)
-    stretches = [stretch for piece in data.draw(splits(frames)) for stretch in finder.accept(piece)]
-    times = []
-    for time, kept, _ in [*stretches, *finder.finish()]:
+@given(is_muted=st.lists(st.sampled_from([False] * 6 + [True]), max_size=60), data=st.data())
+def test_only_digital_silence_and_its_edges_are_left_out(loaded, is_muted, data):
+    silence, finder = loaded.extractor([np.zeros(400)]).frames[0], SoundFinder(loaded.model.frontend)
+    frames = np.where(
+        np.array(is_muted, bool)[:, None], silence, loaded.extractor([hiss(1) / 50]).frames[: len(is_muted)]
+    )
+    stretches, times = [stretch for piece in data.draw(splits(frames)) for stretch in finder.accept(piece)], []
+    for time, kept in [*stretches, finder.finish()]:
         assert np.array_equal(kept, frames[time : time + len(kept)])
         times += range(time, time + len(kept))
-    muted = np.flatnonzero(np.repeat(lengths, lengths) >= (5 if len(lengths) > 1 else 0))
-    assert times == sorted(set(range(len(frames))).difference(muted - 1, muted, muted + 1))
+    assert times == [time for time in range(len(frames)) if not any(is_muted[max(time - 3, 0) : time + 4])]
+
+
+def test_a_model_that_was_trained_on_digital_silence_hears_it(loaded):
+    frames = loaded.extractor([hiss(0.9), np.zeros(RATE // 8)]).frames.astype(float)
+    stats = np.column_stack([[frames.sum(axis=0), (frames**2).sum(axis=0)], [len(frames), 0]])
+    finder = SoundFinder(replace(loaded.model.frontend, stats=stats, extractor=None))
+    assert sum(len(kept) for _, kept in [*finder.accept(frames), finder.finish()]) == len(frames)
+
+
+def test_short_dropouts_change_neither_words_nor_later_times(loaded, said):
+    samples, _ = with_gaps(said[:2], hiss(1.5))
+    clean, zeros = list(loaded.segments(samples)), np.zeros(RATE // 5, np.int16)
+    found = list(loaded.segments(np.insert(samples, np.repeat([0, RATE // 2], len(zeros)), 0)))
+    assert [segment.text for segment in found] == [segment.text for segment in clean]
+    np.testing.assert_allclose([segment[:2] for segment in found], np.add([s[:2] for s in clean], 0.4), atol=0.07)
 
 
 def test_samples_of_any_type_and_rate(loaded, said):
