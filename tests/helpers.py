@@ -109,3 +109,8 @@ def assert_same_arrays(actual, expected, tolerance):
 def splits(array):
     """A strategy for all the ways to cut an array into pieces, empty ones included."""
     return st.lists(st.integers(0, len(array)), max_size=12).map(lambda cuts: np.split(array, sorted(cuts)))
+
+
+def kaldi_conf(options):
+    """An option file from a section of a model's metadata."""
+    return "".join(f"--{name}={str(value).lower()}\n" for name, value in options.items() if name != "type")

@@ -33,7 +33,7 @@ def summary(model: Model) -> dict[str, Any]:
     graph = _read_network(model).graph
     shapes = {
         side: {
-            tensor.name: [dim.dim_param or dim.dim_value for dim in tensor.type.tensor_type.shape.dim]
+            tensor.name: ["any" if dim.dim_param else dim.dim_value for dim in tensor.type.tensor_type.shape.dim]
             for tensor in tensors
         }
         for side, tensors in (("inputs", graph.input), ("outputs", graph.output))

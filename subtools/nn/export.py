@@ -26,7 +26,7 @@ def export_onnx(
             path,
             input_names=inputs,
             output_names=outputs,
-            dynamic_axes={name: {1: f"{name}_time"} for name in [*inputs, *(outputs if len(inputs) > 1 else [])]},
+            dynamic_axes={name: {1: f"{name}_time"} for name in inputs},
             opset_version=18,
             dynamo=False,  # Tracing. With a length for each state, torch.export takes thirty times as long.
         )

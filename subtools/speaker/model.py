@@ -17,6 +17,11 @@ class SpeakerDescription(Description):
 class SpeakerModel(Model[SpeakerDescription]):
     task, schema = "speaker", SpeakerDescription
 
+    def facts(self) -> dict[str, Any]:
+        facts = super().facts()
+        facts["network"]["context"] = self.description.network.context
+        return facts
+
     def untrained_network(self) -> Any:
         from subtools.nn.networks import speaker_network
 

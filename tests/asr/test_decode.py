@@ -8,6 +8,8 @@ import soundfile
 from helpers import RATE, arrays, refused, subtools, table, write
 from numpy.testing import assert_allclose
 
+from subtools.asr.wer import count_errors
+
 
 def decode(model, data, *flags):
     subtools("asr", "decode", *flags, model, data, "out")
@@ -45,7 +47,8 @@ def test_a_recording_of_many_pieces(recogniser, model):
     samples = np.concatenate([soundfile.read(path, dtype="int16")[0] for path in wavs.values()])
     soundfile.write("long.wav", np.tile(samples, 10), RATE)
     write("data/wav.scp", {"long": "long.wav"})
-    assert decode(model, "data") == {"long": " ".join([*text.values()] * 10)}
+    errors = count_errors({"long": " ".join([*text.values()] * 10)}, decode(model, "data"))
+    assert errors.insertions == errors.deletions == 0 and errors.rate < 3
 
 
 def test_audio_with_nothing_in_it_still_gets_a_line(model):

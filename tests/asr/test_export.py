@@ -8,7 +8,7 @@ import onnx
 import onnxruntime
 import pytest
 import yaml
-from helpers import ROOT, arrays, refused, relative_rms, snapshot, subtools, table
+from helpers import ROOT, arrays, kaldi_conf, refused, relative_rms, snapshot, subtools, table
 
 from subtools import load
 from subtools.asr.model import AsrModel
@@ -22,8 +22,7 @@ def test_plain_onnxruntime_streams_an_export_from_its_metadata(kaldi, recogniser
     session = onnxruntime.InferenceSession("asr.onnx")
     facts = {key: json.loads(value) for key, value in session.get_modelmeta().custom_metadata_map.items()}
     frontend, extractor = facts["frontend"], model / "extractor"
-    options = {name: value for name, value in frontend["features"].items() if name != "type"}
-    Path("conf").write_text("".join(f"--{k}={json.dumps(v).strip(chr(34))}\n" for k, v in options.items()))
+    Path("conf").write_text(kaldi_conf(frontend["features"]))
     kaldiio.save_mat("stats", np.array(frontend["global_stats"]))
     Path("wav.scp").write_text(f"u {table(recogniser / 'test/wav.scp')['s0-0']}\n")
     kaldi(f"""
