@@ -40,7 +40,10 @@ def load(
     `threads` are those of one call. A recogniser's `options` are `graph` and the search's, such as `beam` or `pause`.
     """
     if read_description(Path(model)).get("task") == "speaker":
-        raise UserError(f"{model}: a speaker model; use `subtools speaker embed`")
+        from subtools.speaker.model import SpeakerModel
+        from subtools.speaker.verify import Verifier
+
+        return Verifier(SpeakerModel.read(Path(model)), gpu, precision, threads, **options)
 
     from subtools.asr.live import Recogniser
     from subtools.asr.model import AsrModel

@@ -106,6 +106,24 @@ def score(
     write_scores(scores, listed, score_trials(loaded, stored, listed, enroll, test, spk2utt))
 
 
+@app.command()
+def verify(
+    model: ModelDir,
+    audio: Annotated[
+        list[Path], Argument(metavar="ENROLL... TEST", help="Audio files. All but the last are one person's.")
+    ],
+    p_target: Annotated[float, Option(help="How likely the same speaker is, before listening.")] = 0.5,
+    threshold: Annotated[float | None, Option(help="Accept scores above this, in place of --p-target.")] = None,
+) -> None:
+    """Print the calibrated score, a log-likelihood ratio, and whether it is the same speaker."""
+    from subtools.speaker.verify import Verifier
+
+    if len(audio) < 2:
+        raise BadParameter("expected at least two audio files")
+    verdict = Verifier(SpeakerModel.read(model)).verify(audio[:-1], audio[-1], p_target=p_target, threshold=threshold)
+    print(f"{verdict.score:.2f} {'same speaker' if verdict else 'different speakers'}")
+
+
 @app.command("eval")
 def evaluate(
     trials: TrialList,

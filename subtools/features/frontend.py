@@ -52,12 +52,15 @@ class FrontEnd(Options):
             for utt in in_recording_order(data):
                 for speed in speeds:
                     features, voiced = self.read(reader, utt, speed)
-                    pieces, notes = self.normalised(features), reader.notes
-                    if voiced is not None and voiced.any():
-                        pieces = (piece[mask] for piece, mask in zip(pieces, blocks(voiced)))
-                    elif voiced is not None:
-                        notes = [*notes, "without a voiced frame, and so used whole"]
-                    yield Input(utt, speed, gather(pieces, self.features.dim), notes)
+                    silent = [] if voiced is None or voiced.any() else ["without a voiced frame, and so used whole"]
+                    yield Input(utt, speed, self.selected(features, voiced), [*reader.notes, *silent])
+
+    def selected(self, features: Rows, voiced: np.ndarray | None) -> Rows:
+        """The voiced frames, or all if none is voiced, normalised."""
+        pieces = self.normalised(features)
+        if voiced is not None and voiced.any():
+            pieces = (piece[mask] for piece, mask in zip(pieces, blocks(voiced)))
+        return gather(pieces, self.features.dim)
 
     def normalised(self, features: Rows) -> Iterator[np.ndarray]:
         if isinstance(self.cmvn, OnlineCmvnOptions):

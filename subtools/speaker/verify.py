@@ -1,0 +1,92 @@
+"""Embedding and comparing single recordings: what `subtools.load` gives for a speaker model."""
+
+import math
+import os
+from dataclasses import dataclass
+
+import numpy as np
+
+from subtools.data.rows import Rows
+from subtools.data.sounds import Sound, sound_blocks
+from subtools.errors import UserError
+from subtools.features.extractor import Extractor
+from subtools.features.vad import EnergyVad
+from subtools.inference.devices import Precision
+from subtools.speaker.backend import Backend
+from subtools.speaker.embed import Embedder
+from subtools.speaker.metrics import bayes_threshold
+from subtools.speaker.model import SpeakerModel
+
+
+@dataclass(frozen=True)
+class Verdict:
+    score: float  # A natural log-likelihood ratio, if the model is calibrated.
+    threshold: float
+
+    @property
+    def same_speaker(self) -> bool:
+        return self.score > self.threshold
+
+    def __bool__(self) -> bool:
+        """So that `if model.verify(a, b)` does not accept everyone."""
+        return self.same_speaker
+
+
+class Verifier:
+    """Audio is a path or samples. `rate` is that of samples, by default the model's. Threads may share one."""
+
+    def __init__(
+        self, model: SpeakerModel, gpu: int | None = None, precision: Precision = "fp32", threads: int = 1
+    ) -> None:
+        self._model, self._frontend = model, model.description.frontend
+        self._extractor = Extractor(self._frontend.features)
+        self._embedder = Embedder(model, gpu, precision, threads)
+        self._backend = Backend.load(model)
+
+    def embed(self, audio: Sound, rate: float | None = None) -> np.ndarray:
+        """The vector that `subtools speaker embed` would write."""
+        return self._embed(self._frames(audio, rate)[0])
+
+    def verify(
+        self,
+        enroll: Sound | list[Sound],
+        test: Sound,
+        rate: float | None = None,
+        *,
+        p_target: float = 0.5,
+        threshold: float | None = None,
+    ) -> Verdict:
+        """Whether `test` is the speaker of `enroll`, which is one recording or a list of them.
+
+        The decision makes the fewest errors if the share `p_target` of all trials are of the same speaker.
+        """
+        if not 0 < p_target < 1 or (threshold is not None and math.isnan(threshold)):
+            raise UserError("the prior of a target must lie between 0 and 1, and a threshold must be a number")
+        if threshold is None and self._backend.calibration is None:
+            raise UserError(
+                f"{self._model.path}: not calibrated, so its scores decide nothing; "
+                "run `subtools speaker backend --held-out`, or give a threshold"
+            )
+        if not (takes := enroll if isinstance(enroll, list | tuple) else [enroll]):
+            raise UserError("an enrolment needs at least one recording")
+        *enrolment, probe = (self._speech(audio, rate) for audio in [*takes, test])
+        scorer = self._backend.scorer(np.mean(enrolment, axis=0)[None], np.array([len(takes)]), probe[None])
+        score = scorer(np.array([0]), np.array([0]))[0]
+        return Verdict(float(score), bayes_threshold(p_target) if threshold is None else threshold)
+
+    def _speech(self, audio: Sound, rate: float | None) -> np.ndarray:
+        """All silences have much the same embedding, so they would pass for one speaker."""
+        frames, has_speech = self._frames(audio, rate)
+        if not has_speech:
+            name = audio if isinstance(audio, str | os.PathLike) else "the samples"
+            raise UserError(f"{name}: silent or too short, so there is no speaker to verify")
+        return self._embed(frames)
+
+    def _frames(self, audio: Sound, rate: float | None) -> tuple[Rows, bool]:
+        options, vad = self._frontend.features, self._frontend.vad
+        features = self._extractor(sound_blocks(audio, rate, options.sample_frequency, max(options.channel, 0)))
+        voiced = (vad or EnergyVad())(features.log_energy)
+        return self._frontend.selected(features.frames, voiced if vad else None), bool(voiced.any())
+
+    def _embed(self, frames: Rows) -> np.ndarray:
+        return next(self._embedder.embed([(0, frames)]))[1]
