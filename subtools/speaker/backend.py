@@ -110,6 +110,16 @@ class Backend:
         with staged(model.path / FILE) as partial:
             partial.write_bytes(safetensors.numpy.save(arrays))
 
+    def __str__(self) -> str:
+        steps = [
+            "mean",
+            self.projection is not None and f"LDA to {self.projection.shape[1]}",
+            "PLDA" if self.plda else "cosine",
+            self.cohort is not None and f"normalisation by the top {self.cohort_top} of {len(self.cohort)}",
+            self.calibration is not None and "calibration",
+        ]
+        return ", ".join(step for step in steps if step)
+
     def scorer(self, enroll: np.ndarray, counts: np.ndarray, test: np.ndarray) -> Scorer:
         """Each of `enroll` is a mean of `counts` embeddings."""
         factors = self._factors(enroll, counts, test)

@@ -32,15 +32,7 @@ def fit(
     if held_out:
         backend = _calibrated(model, backend, *held_out, heard={*model.description.speakers, *data.spk2utt})
     backend.save(model)
-    steps = {
-        "mean": True,
-        "LDA": options.lda_dim,
-        "PLDA" if backend.plda else "cosine": True,
-        f"score normalisation by the top {backend.cohort_top}": backend.cohort_top,
-        "calibration": held_out,
-    }
-    chain = ", ".join(step for step, is_used in steps.items() if is_used)
-    logger.info(f"{model.path}: back end fitted to {len(rows)} embeddings of {len(groups)} speakers: {chain}")
+    logger.info(f"{model.path}: back end fitted to {len(rows)} embeddings of {len(groups)} speakers: {backend}")
 
 
 def _calibrated(model: SpeakerModel, backend: Backend, path: Path, embeddings: Path, heard: Collection[str]) -> Backend:

@@ -26,3 +26,8 @@ class SpeakerModel(Model[SpeakerDescription]):
         from subtools.nn.networks import speaker_network
 
         return speaker_network(self.description.frontend.features.dim, self.description.network)
+
+    def extras(self) -> dict[str, Any]:
+        from subtools.speaker.backend import Backend
+
+        return {"backend": str(Backend.load(self))}

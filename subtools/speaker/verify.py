@@ -2,7 +2,9 @@
 
 import math
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -49,7 +51,7 @@ class Verifier:
 
     def verify(
         self,
-        enroll: Sound | list[Sound],
+        enroll: Sound | Sequence[Sound],
         test: Sound,
         rate: float | None = None,
         *,
@@ -67,7 +69,8 @@ class Verifier:
                 f"{self._model.path}: not calibrated, so its scores decide nothing; "
                 "run `subtools speaker backend --held-out`, or give a threshold"
             )
-        if not (takes := enroll if isinstance(enroll, list | tuple) else [enroll]):
+        takes: Any = enroll if isinstance(enroll, list | tuple) else [enroll]
+        if not takes:
             raise UserError("an enrolment needs at least one recording")
         *enrolment, probe = (self._speech(audio, rate) for audio in [*takes, test])
         scorer = self._backend.scorer(np.mean(enrolment, axis=0)[None], np.array([len(takes)]), probe[None])

@@ -73,6 +73,7 @@ def test_no_decision_without_speech_or_calibration(calibrated, model, wavs):
     assert "none.wav: No such file" in refused(*verify, speech, "none.wav")
     assert "at least two" in refused(*verify, speech)
     assert "between 0 and 1" in refused(*verify, "--p-target=1", speech, speech)
+    assert "backend: mean, PLDA, calibration" in subtools("model", "info", calibrated / "model")
     assert "not calibrated" in refused("speaker", "verify", model, speech, speech)
     assert subtools("speaker", "verify", "--threshold=0.5", model, speech, speech) == "1.00 same speaker\n"
 
