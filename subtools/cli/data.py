@@ -7,7 +7,7 @@ from typing import Annotated, cast
 from typer import Argument, BadParameter, Option
 
 from subtools.cli.common import Data, command_group
-from subtools.data import edit
+from subtools.data import edit, folders
 from subtools.data.directory import TABLES, DataDir
 from subtools.data.tables import first_words
 from subtools.data.trials import write_trials
@@ -56,6 +56,13 @@ def validate(
 def fix(data: Data, utt_extra_files: Names = "", spk_extra_files: Names = "") -> None:
     """Sort and clean the tables, and drop utterances that one of them lacks. The old files go to DATA/.backup."""
     edit.fix(data, utt_extra_files.split(), spk_extra_files.split())
+
+
+@app.command()
+def from_folder(audio: Annotated[Path, Argument(help="A folder of audio for each speaker.")], data: Path) -> None:
+    """Make wav.scp and utt2spk from the audio files at any depth. Tables that were in DATA go to DATA/.backup."""
+    edit.save(found := folders.from_folder(audio), data)
+    logger.info(f"{data}: {len(found.utterances)} utterances of {len(found.spk2utt)} speakers")
 
 
 @app.command()

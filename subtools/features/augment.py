@@ -1,6 +1,5 @@
 """Noise and reverberation, added to training audio as it is read (Snyder et al., 2018; Ko et al., 2017)."""
 
-import os
 from contextlib import closing
 from pathlib import Path
 from typing import Annotated, Self
@@ -9,12 +8,12 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from subtools.data.audio import Recording
+from subtools.data.folders import audio_files
 from subtools.data.utterances import Audio
 from subtools.errors import UserError
 from subtools.files import digest
 from subtools.options import Options
 
-SUFFIXES = (".wav", ".flac", ".ogg", ".opus", ".mp3", ".sph")
 LONGEST_RESPONSE = 2.0  # Seconds after the direct sound.
 FADED = 1e-4  # A response ends where no more than this share of its energy is left.
 PIECE = 2048  # Samples.
@@ -127,13 +126,6 @@ def _gain(signal: np.ndarray, reference: np.ndarray) -> float:
 
 
 def _audio_files(folder: Path) -> list[str]:
-    """At any depth, without hidden files, such as those that macOS leaves beside each real one."""
     if not folder.is_dir():
         raise UserError(f"{folder}: no such folder; see augment.noise and augment.reverb")
-    files: list[str] = []
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        folders[:] = [name for name in folders if name[0] != "."]
-        files += (f"{parent}/{name}" for name in names if name[0] != "." and name.lower().endswith(SUFFIXES))
-    if not files:
-        raise UserError(f"{folder}: no audio files ({', '.join(SUFFIXES)}) in it or below")
-    return sorted(files)
+    return audio_files(folder)
