@@ -13,7 +13,7 @@ from subtools.training.reading import read_values
 
 
 class OptimizerConfig(Options):
-    name: Literal["adamw", "sgd"] = "adamw"
+    name: Literal["adamw", "muon", "sgd"] = "adamw"
     learning_rate: float = Field(1e-3, gt=0)  # At the end of the warm-up.
     weight_decay: float = Field(0.01, ge=0)
     momentum: float = Field(0.9, ge=0, lt=1)  # AdamW's first beta.

@@ -22,10 +22,11 @@ from subtools.errors import UserError
 from subtools.jobs.processes import on_stop
 from subtools.training import checkpoints, hardware
 from subtools.training.batches import Batch, Shares
-from subtools.training.config import OptimizerConfig, TrainerConfig
+from subtools.training.config import TrainerConfig
 from subtools.training.experiment import Experiment
 from subtools.training.groups import Group
 from subtools.training.monitor import Monitor
+from subtools.training.optimizers import make_optimizer
 
 MOST_BAD_STEPS = 5  # In a row.
 
@@ -64,7 +65,7 @@ class Trainer:
         self.task, self.config, self.experiment, self.device = task, config, experiment, device
         self.group, self.beat = group, beat
         self.model = task.model.to(device)
-        self.optimizer = _optimizer(self.model, config.optimizer, fused=device.type != "npu")
+        self.optimizer = make_optimizer(self.model, config.optimizer, fused=device.type != "npu")
         precision, each = config.training.precision, config.training.accumulation
         self.bf16 = hardware.has_bf16(device) if precision == "auto" else precision == "bf16"
         self.shares = Shares(task.batch, range(group.rank * each, (group.rank + 1) * each), group.size * each)
@@ -205,15 +206,6 @@ class Trainer:
         parameters = sum(parameter.numel() for parameter in self.model.parameters())
         start = f"resuming after step {self.step} of" if self.step else "training for"
         logger.info(f"{start} {self.task.steps} steps: {parameters:,} parameters, in {'bf16' if self.bf16 else 'fp32'}")
-
-
-def _optimizer(model: nn.Module, config: OptimizerConfig, fused: bool) -> torch.optim.Optimizer:
-    if config.name == "sgd":
-        return torch.optim.SGD(
-            model.parameters(), momentum=config.momentum, weight_decay=config.weight_decay, fused=fused
-        )
-    betas = (config.momentum, 0.999)
-    return torch.optim.AdamW(model.parameters(), betas=betas, weight_decay=config.weight_decay, fused=fused)
 
 
 def _sums(outputs: dict[str, Tensor], batch: Batch) -> dict[str, float]:

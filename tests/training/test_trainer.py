@@ -59,7 +59,7 @@ def metrics(folder):
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
-@pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
+@pytest.mark.parametrize("optimizer", ["adamw", "muon", "sgd"])
 def test_resuming_is_exact(precision, optimizer):
     sections = {"training": {"precision": precision}, "optimizer": {"name": optimizer, "max_grad_norm": 1}}
     unbroken = train(Task(), "unbroken", **sections)
