@@ -144,8 +144,15 @@ class Backend:
         return rows / np.sqrt((rows**2).mean(axis=1, keepdims=True).clip(1e-24))
 
     def _factors(self, enroll: np.ndarray, counts: np.ndarray, test: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        enroll, test = in_blocks(self._reduced, enroll), in_blocks(self._reduced, test)
-        return self.plda.factors(enroll, counts, test) if self.plda else (enroll / enroll.shape[1], test)
+        if not (plda := self.plda):
+            left, right = in_blocks(self._reduced, enroll), in_blocks(self._reduced, test)
+            left /= left.shape[1]
+            return left, right
+        sizes = np.unique(counts)
+        return (
+            in_blocks(lambda rows, own: plda.enrolment_factors(self._reduced(rows), own, sizes), enroll, counts),
+            in_blocks(lambda rows: plda.test_factors(self._reduced(rows), sizes), test),
+        )
 
     def _top(self, rows: np.ndarray, cohort: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean and the standard deviation of each row's highest scores against the cohort."""

@@ -10,11 +10,12 @@ from typing import TypeVar
 
 import numpy as np
 
-from subtools.data.archives import ArchiveWriter, Location
+from subtools.data.archives import ArchiveWriter
 from subtools.data.directory import DataDir
 from subtools.data.fanout import Result, fan_out, record_beside
 from subtools.data.rows import Rows
 from subtools.data.tables import read_table, write_table
+from subtools.data.vectors import load_vectors
 from subtools.errors import UserError, examples, located
 from subtools.features.frontend import TABLES
 from subtools.features.reader import shortcuts
@@ -127,13 +128,10 @@ def read_embeddings(model: SpeakerModel, folder: Path, ids: Sequence[str]) -> np
     if missing := [key for key in ids if key not in entries]:
         hint = "; for other speeds, give `embed` the same --config" if re.match(r"sp[\d.]+-", missing[0]) else ""
         raise UserError(f"{scp}: no embedding for {examples(missing)}{hint}")
-    embeddings = np.empty((len(ids), model.description.network.embedding_dim), np.float32)
-    for row, key in zip(embeddings, ids):
-        with located(f"{scp}: {key}"):
-            location = Location.parse(entries[key])
-            if (record := record_beside(location.path)) and record.get("model_id") != model.description.id:
-                raise UserError(f"the embedding is from another model than {model.path}; extract it again")
-            if (vector := location.load()).shape != row.shape:
-                raise UserError(f"shape {vector.shape}, but {model.path} makes embeddings of dimension {len(row)}")
-        row[:] = vector
-    return embeddings
+
+    def check(archive: str) -> None:
+        if (record := record_beside(archive)) and record.get("model_id") != model.description.id:
+            raise UserError(f"the embedding is from another model than {model.path}; extract it again")
+
+    with located(scp):
+        return load_vectors(ids, [entries[key] for key in ids], model.description.network.embedding_dim, check)

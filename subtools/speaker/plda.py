@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-BLOCK = 1024  # Rows at a time.
+BLOCK = 256  # Rows at a time.
 FLOOR = 1e-6  # Of a covariance's eigenvalues, as a share of the largest.
 ITERATIONS = 10
 
@@ -34,11 +34,11 @@ class Scatter(NamedTuple):
         return cls(counts, means, (1 - share) * within + share * np.trace(within) / dim * np.eye(dim))
 
 
-def in_blocks(function: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> np.ndarray:
-    """`function(rows)` in single precision, without ever holding its working values for all the rows."""
-    result = np.empty((len(rows), function(rows[:1]).shape[1]), np.float32)
-    for first in range(0, len(rows), BLOCK):
-        result[first : first + BLOCK] = function(rows[first : first + BLOCK])
+def in_blocks(function: Callable[..., np.ndarray], *arrays: np.ndarray) -> np.ndarray:
+    """`function(*arrays)` in single precision, without ever holding its working values for all the rows."""
+    result = np.empty((len(arrays[0]), function(*(rows[:1] for rows in arrays)).shape[1]), np.float32)
+    for first in range(0, len(result), BLOCK):
+        result[first : first + BLOCK] = function(*(rows[first : first + BLOCK] for rows in arrays))
     return result
 
 
@@ -87,20 +87,25 @@ class Plda(NamedTuple):
         basis, psi = diagonalise(within, between)
         return cls(centre, basis, psi + speaker_variance)
 
-    def factors(self, enroll: np.ndarray, counts: np.ndarray, test: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Rows whose dot products are the log-likelihood ratios. Each of `enroll` is a mean of `counts` embeddings."""
-        enroll, test = self._placed(enroll, counts[:, None]), self._placed(test, 1)
-        sizes, size_of = np.unique(counts, return_inverse=True)
-        doubt = self.psi / (1 + sizes[:, None] * self.psi)
-        expected, variance = (sizes[:, None] * doubt)[size_of] * enroll, 1 + doubt
-        weights = expected / variance[size_of]
-        own = 0.5 * (np.log((1 + self.psi) / variance).sum(axis=1)[size_of] - np.vecdot(weights, expected))
-        # The term in the test side alone depends on the enrolment's size, so each size gets a column.
-        by_size = 0.5 * test**2 @ (1 / (1 + self.psi) - 1 / variance).T
-        return (
-            np.column_stack([weights, own, np.eye(len(sizes))[size_of]]).astype(np.float32),
-            np.column_stack([test, np.ones(len(test)), by_size]).astype(np.float32),
-        )
+    def enrolment_factors(self, rows: np.ndarray, counts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        """Their dot products with `test_factors` are the log-likelihood ratios.
+
+        Each row is a mean of `counts` embeddings, and `sizes` lists all the counts that occur, in order.
+        """
+        doubt, size_of = self._doubt(sizes), sizes.searchsorted(counts)
+        expected = self._placed(rows, counts[:, None]) * (sizes[:, None] * doubt)[size_of]
+        weights = expected / (1 + doubt)[size_of]
+        own = np.log((1 + self.psi) / (1 + doubt)).sum(axis=1)[size_of] - np.vecdot(weights, expected)
+        return np.column_stack([weights, own / 2, counts[:, None] == sizes])
+
+    def test_factors(self, rows: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        """The term in the test side alone depends on the enrolment's size, so each size has a column."""
+        rows = self._placed(rows, 1)
+        own = rows**2 @ (1 / (1 + self.psi) - 1 / (1 + self._doubt(sizes))).T
+        return np.column_stack([rows, np.ones(len(rows)), own / 2])
+
+    def _doubt(self, sizes: np.ndarray) -> np.ndarray:
+        return self.psi / (1 + sizes[:, None] * self.psi)
 
     def _placed(self, rows: np.ndarray, counts: np.ndarray | int) -> np.ndarray:
         """In the basis, at the length that the model expects."""

@@ -31,6 +31,7 @@ def score_trials(
     enrolments = read_embeddings(model, enroll, [utt for utts in groups for utt in utts])
     tests = read_embeddings(model, test, trials.test.words)
     scorer = backend.scorer(run_means(enrolments, counts) if spk2utt else enrolments, counts, tests)
+    del enrolments, tests
     scores = np.empty(len(trials.test.codes))
     for block in _blocks(trials):
         scores[block] = scorer(trials.enroll.codes[block], trials.test.codes[block])

@@ -7,7 +7,7 @@ from pathlib import Path
 import kaldiio
 import numpy as np
 import pytest
-from helpers import arrays, refused, subtools, table, write
+from helpers import arrays, refused, run, subtools, table, write
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -197,3 +197,21 @@ def test_other_speeds_are_new_speakers_and_do_not_retrain(trained):
     assert "48 embeddings of 12 speakers" in subtools(
         "speaker", "backend", *config, "exp/model", trained / "data", "out"
     )
+
+
+def test_embeddings_in_any_of_kaldis_forms(sets):
+    expected, vectors = scored(), arrays("test/xvector.scp")
+    first = next(iter(vectors))
+
+    def rescored(changed, **options):
+        kaldiio.save_ark("test/other.ark", vectors | changed, scp="test/xvector.scp", **options)
+        return run("speaker", "score", "model", "test/trials", "test", "test", "scores")
+
+    for changed, options in [({first: vectors[first].astype(float)}, {}), ({}, {"text": True})]:
+        assert rescored(changed, **options)[0] == 0
+        assert_allclose(np.loadtxt("scores", usecols=2), expected, atol=1e-4)
+    assert f"xvector.scp: {first}: shape (9,)" in rescored({first: np.ones(9, np.float32)})[2]
+    assert "NaN" in rescored({first: vectors[first] * np.nan})[2]
+    rescored({})
+    Path("test/other.ark").write_bytes(Path("test/other.ark").read_bytes()[:-1])
+    assert "truncated" in refused("speaker", "score", "model", "test/trials", "test", "test", "scores")
