@@ -26,14 +26,15 @@ infer=("${device[@]}" --nj "$nj" --cmd "$decode_cmd")
 
 if stage 0 "Synthesise voices"; then
   python3 local/prepare_data.py "${corpus:-corpus}" data
-  subtools data validate --skip-feats data/train
-  subtools data validate --skip-feats data/test
-  subtools data trials data/test data/test/trials
+  for set in train dev test; do
+    subtools data validate --skip-feats "data/$set"
+    [[ $set == train ]] || subtools data trials "data/$set" "data/$set/trials"
+  done
 fi
 
 if stage 1 "Features and VAD"; then
   speaker || recognition # The two configs name the same features.
-  for set in train test; do
+  for set in train dev test; do
     needs 0 "data/$set/wav.scp"
     subtools feats from-config "${prepare[@]}" "$config" "data/$set"
   done
@@ -70,8 +71,11 @@ if stage 4 "Decode, and extract embeddings"; then
   fi
   if speaker; then
     needs 3 "$exp/model"
-    subtools speaker embed "${infer[@]}" "$exp/model" data/train "$exp/xvectors_train"
-    subtools speaker embed "${infer[@]}" "$exp/model" data/test "$exp/xvectors_test"
+    subtools speaker embed "${infer[@]}" --config "$config" "${overrides[@]}" \
+      "$exp/model" data/train "$exp/xvectors_train"
+    for set in dev test; do
+      subtools speaker embed "${infer[@]}" "$exp/model" "data/$set" "$exp/xvectors_$set"
+    done
   fi
 fi
 
@@ -81,8 +85,9 @@ if stage 5 "Score"; then
     subtools asr wer --results "$exp/results.json" --alignments "$exp/decode_test/per_utt" data/test "$exp/decode_test"
   fi
   if speaker; then
-    needs 4 "$exp"/xvectors_{train,test}/xvector.scp
-    submit "$train_cmd" "$exp/log/backend.log" subtools speaker backend "$exp/model" data/train "$exp/xvectors_train"
+    needs 4 "$exp"/xvectors_{train,dev,test}/xvector.scp
+    submit "$train_cmd" "$exp/log/backend.log" subtools speaker backend --config "$config" "${overrides[@]}" \
+      --held-out data/dev "$exp/xvectors_dev" "$exp/model" data/train "$exp/xvectors_train"
     submit "$train_cmd" "$exp/log/score.log" \
       subtools speaker score "$exp/model" data/test/trials "$exp/xvectors_test" "$exp/xvectors_test" "$exp/scores_test"
     subtools speaker eval --results "$exp/results.json" data/test/trials "$exp/scores_test"

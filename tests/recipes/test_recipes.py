@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from helpers import ROOT, table
+from helpers import ROOT, subtools, table
 
 
 def copy_recipe(name, folder):
@@ -36,6 +36,13 @@ def test_the_demo(demo):
     assert json.loads((demo / "exp/tdnnf/results.json").read_text())["test"]["wer"] < 5
     assert json.loads((demo / "exp/xvector/results.json").read_text())["test"]["eer"] < 10
     assert not set(table(demo / "data/train/spk2utt")) & set(table(demo / "data/test/spk2utt"))
+
+    one, again, other = (demo / f"corpus/voice{name[:3]}/voice{name}.wav" for name in ("120-1", "120-2", "121-1"))
+    assert "same speaker" in subtools("speaker", "verify", demo / "exp/xvector/model", one, again)
+    assert "different speakers" in subtools("speaker", "verify", demo / "exp/xvector/model", one, other)
+    assert (
+        subtools("asr", "transcribe", demo / "exp/tdnnf/model", one) == table(demo / "data/test/text")[one.stem] + "\n"
+    )
 
     archives = {file: file.stat().st_mtime_ns for file in demo.rglob("*.ark")}
     assert run_sh(demo).stderr.count("finished already") == 2

@@ -1,6 +1,6 @@
 """Usage: prepare_data.py CORPUS DATA
 
-Synthesises whatever audio CORPUS lacks, and writes DATA/train and DATA/test, which share no speaker.
+Synthesises whatever audio CORPUS lacks, and writes DATA/train, DATA/dev and DATA/test, which share no speaker.
 """
 
 import sys
@@ -15,7 +15,7 @@ from subtools.data.tables import write_table
 from subtools.errors import describe
 from subtools.files import staged
 
-SPEAKERS = {"train": range(120), "test": range(120, 150)}
+SPEAKERS = {"train": range(120), "test": range(120, 150), "dev": range(150, 170)}
 TAKES = 8
 
 
