@@ -1,6 +1,7 @@
 """The shapes of the networks. Reading them needs no torch."""
 
 import itertools
+import math
 import re
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -44,10 +45,20 @@ XVECTOR_LAYERS = {
 }
 
 
+class ConvolutionConfig(Options):
+    """Over time and frequency."""
+
+    channels: Size
+    kernel: Literal[1, 3, 5, 7] = 3
+    time_stride: int = Field(1, gt=0, le=8)
+    frequency_stride: int = Field(1, gt=0, le=8)
+
+
 class XvectorConfig(Options):
     """The defaults are the network of Snyder et al. (2018)."""
 
     name: Literal["xvector"] = "xvector"
+    convolutions: tuple[ConvolutionConfig, ...] = ()  # Before the layers.
     layers: tuple[TdnnLayerConfig, ...] = Field(XVECTOR_LAYERS["standard"], min_length=1)
     pooling: Pooling = "statistics"
     embedding_dim: Size = 512
@@ -69,8 +80,8 @@ class XvectorConfig(Options):
 
     @property
     def context(self) -> int:
-        """The input frames that one frame of the last layer covers, less one."""
-        context, step = 0, 1
+        """The input frames that one frame of the last layer needs, less one. The convolutions pad."""
+        context, step = 0, math.prod(convolution.time_stride for convolution in self.convolutions)
         for layer in self.layers:
             context, step = context + layer.span * step, step * layer.stride
         return context

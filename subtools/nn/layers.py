@@ -43,6 +43,28 @@ def _tap(frames: Tensor, offset: int, span: int, stride: int) -> Tensor:
     return frames[:, offset : offset - span or None : stride]
 
 
+class Convolution(nn.Module):
+    """Of (batch, channels, time, frequency) images, with batch norm. Beyond an input's ends it sees zeros."""
+
+    def __init__(self, inputs: int, outputs: int, kernel: int = 3, stride: tuple[int, int] = (1, 1)) -> None:
+        super().__init__()
+        self.filters = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
+        self.norm = nn.BatchNorm2d(outputs)
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, images: Tensor, lengths: Tensor | None) -> Tensor:
+        images = without_padding(images, lengths, time_axis=2)
+        return self.norm(self.filters(images).contiguous(memory_format=torch.channels_last))
+
+    def output_lengths(self, lengths: Tensor | None) -> Tensor | None:
+        return None if lengths is None else (lengths - 1) // self.filters.stride[0] + 1
+
+
+def as_frames(images: Tensor, dim: int) -> Tensor:
+    """`dim` is the channels times the frequencies."""
+    return images.permute(0, 2, 3, 1).reshape(images.shape[0], -1, dim)
+
+
 def without_padding(values: Tensor, lengths: Tensor | None, fill: float = 0, time_axis: int = 1) -> Tensor:
     """With `fill` in the frames past `lengths`."""
     if lengths is None:

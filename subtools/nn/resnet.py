@@ -1,38 +1,24 @@
-"""A residual network (He et al., 2016) over time and frequency. Its images are (batch, channels, time, frequency)."""
+"""A residual network (He et al., 2016) over time and frequency."""
 
 import math
 
-import torch
 from torch import Tensor, nn
 
 from subtools.nn.config import ResnetConfig
-from subtools.nn.layers import without_padding
+from subtools.nn.layers import Convolution, as_frames
 from subtools.nn.pooling import POOLINGS
-
-
-class Convolution(nn.Module):
-    """With batch norm. Beyond an input's ends it sees zeros, alone or in a batch."""
-
-    def __init__(self, inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> None:
-        super().__init__()
-        self.filters = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
-        self.norm = nn.BatchNorm2d(outputs)
-
-    def forward(self, images: Tensor, lengths: Tensor | None) -> Tensor:
-        images = without_padding(images, lengths, time_axis=2)
-        return self.norm(self.filters(images).contiguous(memory_format=torch.channels_last))
 
 
 class Block(nn.Module):
     def __init__(self, inputs: int, outputs: int) -> None:
         """One that widens also halves time and frequency."""
         super().__init__()
-        self.stride = 1 if inputs == outputs else 2
-        self.first, self.second = Convolution(inputs, outputs, stride=self.stride), Convolution(outputs, outputs)
-        self.shortcut = None if inputs == outputs else Convolution(inputs, outputs, 1, self.stride)
+        stride = (1, 1) if inputs == outputs else (2, 2)
+        self.first, self.second = Convolution(inputs, outputs, stride=stride), Convolution(outputs, outputs)
+        self.shortcut = None if inputs == outputs else Convolution(inputs, outputs, 1, stride)
 
     def forward(self, images: Tensor, lengths: Tensor | None) -> tuple[Tensor, Tensor | None]:
-        shorter = None if lengths is None else (lengths - 1) // self.stride + 1
+        shorter = self.first.output_lengths(lengths)
         outputs = self.second(self.first(images, lengths).relu_(), shorter)
         return (outputs + (self.shortcut(images, None) if self.shortcut else images)).relu_(), shorter
 
@@ -51,5 +37,4 @@ class Resnet(nn.Module):
         images = self.first(frames[:, None], lengths).relu_()
         for block in self.blocks:
             images, lengths = block(images, lengths)
-        frames = images.permute(0, 2, 3, 1).reshape(frames.shape[0], -1, self.pooled_dim)
-        return self.embedding(self.pooling(frames, lengths)).float()
+        return self.embedding(self.pooling(as_frames(images, self.pooled_dim), lengths)).float()

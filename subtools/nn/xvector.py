@@ -1,16 +1,24 @@
-"""The x-vector network: TDNN layers, statistics pooling, an affine embedding."""
+"""The x-vector network: perhaps 2-D convolutions, then TDNN layers, pooling and an affine embedding."""
+
+import math
 
 from torch import Tensor, nn
 
 from subtools.nn.config import XvectorConfig
-from subtools.nn.layers import Tdnn
+from subtools.nn.layers import Convolution, Tdnn, as_frames
 from subtools.nn.pooling import POOLINGS
 
 
 class Xvector(nn.Module):
     def __init__(self, input_dim: int, config: XvectorConfig) -> None:
         super().__init__()
-        dims = [input_dim, *(layer.dim for layer in config.layers)]
+        self.convolutions, channels, frequencies = nn.ModuleList(), 1, input_dim
+        for one in config.convolutions:
+            stride = (one.time_stride, one.frequency_stride)
+            self.convolutions.append(Convolution(channels, one.channels, one.kernel, stride))
+            channels, frequencies = one.channels, math.ceil(frequencies / one.frequency_stride)
+        self.frame_dim = channels * frequencies
+        dims = [self.frame_dim, *(layer.dim for layer in config.layers)]
         self.layers = nn.ModuleList(Tdnn(dim, layer) for dim, layer in zip(dims, config.layers))
         self.pooling = POOLINGS[config.pooling](dims[-1])
         norm = nn.BatchNorm1d if config.batch_norm_embedding else nn.Identity
@@ -20,6 +28,12 @@ class Xvector(nn.Module):
 
     def forward(self, frames: Tensor, lengths: Tensor | None = None) -> Tensor:
         """(batch, time, dim) to (batch, embedding dim). Each input must be longer than the config's context."""
+        if self.convolutions:
+            images = frames[:, None]
+            for convolution in self.convolutions:
+                assert isinstance(convolution, Convolution)
+                images, lengths = convolution(images, lengths).relu_(), convolution.output_lengths(lengths)
+            frames = as_frames(images, self.frame_dim)
         for layer in self.layers:
             assert isinstance(layer, Tdnn)
             frames = layer(frames)

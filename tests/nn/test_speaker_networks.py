@@ -18,6 +18,11 @@ FACTORISED = [{"dim": 8, "kernel": 5}, {"dim": 8, "kernel": 3, "dilation": 2, "b
 NETWORKS = {
     "xvector": XvectorConfig(layers=[{"dim": 8, "kernel": 3, "stride": 2}], embedding_dim=6, batch_norm_embedding=True),
     "factorised": XvectorConfig(layers=FACTORISED, pooling="attentive", embedding_dim=6),
+    "convolutions": XvectorConfig(
+        convolutions=[{"channels": 2, "kernel": 5, "time_stride": 2}, {"channels": 3, "frequency_stride": 2}],
+        layers=[{"dim": 8, "kernel": 3}],
+        embedding_dim=6,
+    ),
     "ecapa": EcapaConfig(channels=16, dilations=[2, 3], bottleneck=4, pooled_dim=12, embedding_dim=6),
     "resnet": ResnetConfig(channels=2, blocks=[1, 2, 1], embedding_dim=6),
     "attentive resnet": ResnetConfig(channels=2, blocks=[1, 1], pooling="attentive", embedding_dim=6),
