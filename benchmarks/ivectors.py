@@ -98,9 +98,11 @@ with workspace(__doc__, hours=10) as arguments:
         if kept:
             shutil.copytree("kaldi", kept)
     Path("splice.conf").write_text(Path("kaldi/splice_opts").read_text().replace(" ", "\n"))
-    for name, hours in {"large": arguments.hours, "medium": arguments.hours / 10, "small": 0}.items():
+    for name, share in {"huge": 1, "large": 1 / 5, "medium": 1 / 50, "small": 0}.items():
+        hours = share * arguments.hours
         make_data(Path(name), arguments.audio, hours)
         shell(f"{MFCC} {name}")
         label = f"{hours:g} h" if hours else "one file"
         time_cmvn(name, label, arguments.repeats)
-        time_extraction(name, label, arguments.repeats)
+        if name != "huge":
+            time_extraction(name, label, arguments.repeats)
