@@ -40,7 +40,9 @@ class Biphones:
     def read(cls, folder: Path) -> Self:
         if not (path := folder / FILE).exists():
             hint = f"; did you mean {folder / 'model'}?" if (folder / "model" / FILE).exists() else ""
-            raise UserError(f"{folder}: not a recognition model, since it has no {FILE}{hint}")
+            if (folder / "model.json").exists():
+                hint = "; for a model from Kaldi, make the graph with Kaldi and import it with --graph"
+            raise UserError(f"{folder}: not a recogniser that subtools trained, since it has no {FILE}{hint}")
         try:
             values = read_json(path)
             return cls(tuple(values["monophones"]), tuple(tuple(pair.split()) for pair in values["biphones"]))

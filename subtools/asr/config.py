@@ -1,12 +1,13 @@
 """A recognition experiment's config."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from subtools.asr.augment import SpecAugment
 from subtools.asr.frontend import FrontEndConfig
+from subtools.asr.start import with_defaults
 from subtools.asr.supervision import SupervisionOptions
 from subtools.nn.config import TdnnfConfig
 from subtools.options import Options
@@ -32,9 +33,16 @@ class LossConfig(Options):
 class AsrConfig(TrainerConfig):
     task: Literal["asr"]
     lang: Path = Path("data/lang")
+    start_from: Path | None = None  # A model directory, which gives the front end and the network's shape too.
     frontend: FrontEndConfig = FrontEndConfig()
     supervision: SupervisionOptions = SupervisionOptions()
     examples: ExamplesConfig = ExamplesConfig()
     spec_augment: SpecAugment | None = SpecAugment()
     network: TdnnfConfig = TdnnfConfig()
     loss: LossConfig = LossConfig()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _follow_the_start(cls, values: Any) -> Any:
+        starts = isinstance(values, dict) and isinstance(values.get("start_from"), str)
+        return with_defaults(values) if starts else values

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from subtools.asr.config import AsrConfig
 from subtools.asr.frontend import FrontEnd, FrontEndConfig, Inputs
 from subtools.asr.lang import Lang
+from subtools.asr.start import start_model
 from subtools.asr.supervision import Supervision
 from subtools.data.archives import ArchiveWriter
 from subtools.data.directory import DataDir
@@ -19,6 +20,7 @@ from subtools.data.tables import Table, format_table
 from subtools.data.utterances import in_recording_order
 from subtools.errors import UserError, examples
 from subtools.features.cmvn_step import global_statistics
+from subtools.features.online_cmvn import OnlineCmvnOptions
 from subtools.features.options import FeatureOptions
 from subtools.features.reader import TABLES, FeatureReader, shortcuts
 from subtools.features.steps import places, warm_up
@@ -50,11 +52,13 @@ class Examples:
     supervision: Supervision
     train: list[Example]
     valid: list[Example]
+    start: str | None  # The id of the model to start from.
 
     def describe(self) -> dict[str, object]:
         """The same for the same data, wherever it is stored and however many jobs made it."""
         contents = digest([(example.utt, example.text, example.checksum) for example in self.train])
-        return {"examples": len(self.train), "lang": self.supervision.pronounce.lang.id, "contents": contents}
+        described = {"examples": len(self.train), "lang": self.supervision.pronounce.lang.id, "contents": contents}
+        return described | ({"start_from": self.start} if self.start else {})
 
 
 class SpeedSettings(Options):
@@ -76,7 +80,9 @@ def prepare(config: AsrConfig, path: Path, jobs: Jobs) -> Examples:
     supervision = _supervision(config, lang, text, path)
     speeds = tuple(sorted(set(config.examples.speeds)))
     copies = _at_speeds(data.only(*TABLES), SpeedSettings(features=config.frontend.features, speeds=speeds), jobs)
-    original, folder = copies["utt2uniq"], _fit_front_end(config.frontend, copies, jobs)
+    original, start = copies["utt2uniq"], start_model(config.start_from) if config.start_from else None
+    frontend = start.frontend if start else _fit_front_end(config.frontend, copies, jobs)
+    folder = _once(path / f"data/frontend.{frontend.id}", frontend.write)
 
     step = config.network.subsampling
     fewest = {utt: max(1, (supervision.min_frames(words.split()) - 1) * step + 1) for utt, words in text.items()}
@@ -88,7 +94,9 @@ def prepare(config: AsrConfig, path: Path, jobs: Jobs) -> Examples:
     # Without utt2spk each utterance is its own speaker, and none could be spared.
     speakers = {utt: data.utt2spk[utt] if len(data.spk2utt) < len(text) else "" for utt in text}
     held_out = choose_validation(speakers, config.examples.valid_share, config.examples.valid_limit)
-    prepared = Examples(FrontEnd.read(folder, config.frontend), supervision, [], [])
+    prepared = Examples(
+        FrontEnd.read(folder, config.frontend), supervision, [], [], start.description.id if start else None
+    )
     natural = _prefix(min(speeds, key=lambda speed: abs(speed - 1)))
     for copy, result in output.results.items():
         utt = original[copy]
@@ -126,7 +134,7 @@ def _supervision(config: AsrConfig, lang: Lang, text: Table, path: Path) -> Supe
     return Supervision.read(_once(path / f"data/supervision.{name}", write))
 
 
-def _fit_front_end(config: FrontEndConfig, copies: DataDir, jobs: Jobs) -> Path:
+def _fit_front_end(config: FrontEndConfig, copies: DataDir, jobs: Jobs) -> FrontEnd:
     copies, extractor = copies.only("feats.scp", "utt2spk"), None
     if config.ivectors:
         if not (source := config.ivectors.extractor):
@@ -135,8 +143,8 @@ def _fit_front_end(config: FrontEndConfig, copies: DataDir, jobs: Jobs) -> Path:
             source = copies.path / f"data/extractor.{digest(config.ivectors.train.model_dump(), copies.tables)}"
             train_extractor(copies, source, config.ivectors.train, jobs)
         extractor = Extractor.read(source)
-    frontend = FrontEnd(config, global_statistics(copies, config.features, jobs) if config.cmvn else None, extractor)
-    return _once(copies.path / f"data/frontend.{frontend.id}", frontend.write)
+    is_online = isinstance(config.cmvn, OnlineCmvnOptions)
+    return FrontEnd(config, global_statistics(copies, config.features, jobs) if is_online else None, extractor)
 
 
 def _prefix(speed: float) -> str:

@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Protocol, Self, TypeVar
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from subtools.data.archives import Location
 from subtools.data.directory import DataDir
 from subtools.data.matrices import write_array
 from subtools.errors import UserError, located
+from subtools.features.cmvn import CmvnOptions, normalise, statistics
 from subtools.features.online_cmvn import OnlineCmvn, OnlineCmvnOptions
 from subtools.features.options import FeatureOptions, MfccOptions
 from subtools.features.reader import FeatureReader
@@ -35,9 +37,15 @@ class IvectorConfig(Options):
     extract: ExtractOptions = ExtractOptions()
 
 
+class SpeakerCmvn(CmvnOptions):
+    """By all of a speaker's utterances, as in some of Kaldi's models. It rules out live audio."""
+
+    type: Literal["speaker"]
+
+
 class FrontEndConfig(Options):
     features: FeatureOptions = HIRES_MFCC
-    cmvn: OnlineCmvnOptions | None = OnlineCmvnOptions()
+    cmvn: OnlineCmvnOptions | SpeakerCmvn | None = OnlineCmvnOptions()
     ivectors: IvectorConfig | None = IvectorConfig()
 
     @property
@@ -86,7 +94,7 @@ class FrontEnd:
 
     @classmethod
     def read(cls, folder: Path, config: FrontEndConfig) -> Self:
-        stats = Location(str(folder / STATS)).load() if config.cmvn else None
+        stats = Location(str(folder / STATS)).load() if isinstance(config.cmvn, OnlineCmvnOptions) else None
         return cls(config, stats, Extractor.read(folder / EXTRACTOR) if config.ivectors else None)
 
     def __post_init__(self) -> None:
@@ -123,10 +131,14 @@ class FrontEnd:
         A speaker's utterances go by recording and then by id, and each starts from what those before it have told.
         """
         speakers: dict[str, Speaker] = {}
-        left = Counter(data.utt2spk.values())
+        left, in_order = Counter(data.utt2spk.values()), partial(sorted, key=data.recording)
 
         def pieces(utt: str, notes: list[str]) -> Iterator[Piece]:
             name = data.utt2spk[utt]
+            if isinstance(self.config.cmvn, SpeakerCmvn) and name not in speakers:
+                blocks = (block for other in in_order(data.spk2utt[name]) for block in reader.pieces(other))
+                none = np.zeros((2, self.config.features.dim + 1))
+                speakers[name] = Speaker(sum(map(statistics, filter(len, blocks)), none))
             stream = begin(speakers.pop(name, None))
             for frames in filter(len, reader.pieces(utt)):
                 for first in range(0, len(frames), BLOCK):
@@ -142,9 +154,17 @@ class FrontEnd:
                 speakers[name] = stream.speaker
 
         with closing(FeatureReader(data, self.config.features)) as reader:
-            for utt in sorted(data.utterances, key=data.recording):
+            for utt in in_order(data.utterances):
                 notes: list[str] = []
                 yield utt, pieces(utt, notes), notes
+
+
+class FixedCmvn(NamedTuple):
+    speaker_stats: np.ndarray
+    options: CmvnOptions
+
+    def accept(self, frames: np.ndarray) -> np.ndarray:
+        return normalise(frames, self.speaker_stats, self.options)
 
 
 class FrontEndStream:
@@ -153,8 +173,13 @@ class FrontEndStream:
     def __init__(self, frontend: FrontEnd, speaker: Speaker | None = None) -> None:
         config, speaker = frontend.config, speaker or Speaker()
         self._none = Inputs(*(np.zeros((0, dim), np.float32) for dim in (config.features.dim, frontend.ivector_dim)))
-        self._cmvn, self._ivectors = None, None
-        if config.cmvn and frontend.stats is not None:
+        self._cmvn: OnlineCmvn | FixedCmvn | None = None
+        self._ivectors = None
+        if isinstance(config.cmvn, SpeakerCmvn):
+            if speaker.cmvn is None:
+                raise UserError("the model's CMVN needs all of a speaker's audio first; use `subtools asr decode`")
+            self._cmvn = FixedCmvn(speaker.cmvn, config.cmvn)
+        elif config.cmvn and frontend.stats is not None:
             self._cmvn = OnlineCmvn(frontend.stats, config.cmvn, speaker.cmvn)
         if config.ivectors and frontend.extractor:
             from subtools.ivector.online import OnlineIvectors

@@ -73,7 +73,7 @@ def store_options(folder: Path, **options: float | None) -> None:
 def describe_graph(folder: Path) -> dict[str, float] | None:
     if not (folder / FST).exists():
         return None
-    words = set(_read_words(folder / WORDS).values()).difference(RESERVED)
+    words = set(read_symbols(folder / WORDS).values()).difference(RESERVED)
     return {"words": len(words), "bytes": (folder / FST).stat().st_size} | Record.read(folder).search.model_dump()
 
 
@@ -93,7 +93,7 @@ class Graph:
             raise UserError(f"{folder}: no decoding graph; `subtools asr graph` makes one")
         if model and record.outputs and (model / FILE).exists() and record.outputs != Biphones.read(model).id:
             raise UserError(f"{folder}: made for a model with other outputs than {model}; run `subtools asr graph`")
-        options, fst, words = record.search.updated(**overrides), Fst.read(path), _read_words(folder / WORDS)
+        options, fst, words = record.search.updated(**overrides), Fst.read(path), read_symbols(folder / WORDS)
         if (label := fst.arcs["input"].view("<u4").max(initial=0)) > num_outputs:
             raise UserError(
                 f"{path}: has the input label {label}, but the network has {num_outputs} outputs; "
@@ -197,7 +197,7 @@ def tune(
     return graph.options.updated(lm_weight=best[0], insertion_penalty=best[1])
 
 
-def _read_words(path: Path) -> dict[int, str]:
+def read_symbols(path: Path) -> dict[int, str]:
     table = parse_table(read_text(path), path, range(1, 2))
     if wrong := [word for word, label in table.items() if not label.isdecimal()]:
         raise UserError(f"{path}: expected a number after {wrong[0]}, found {table[wrong[0]]}")

@@ -13,6 +13,7 @@ from subtools.asr.config import AsrConfig
 from subtools.asr.examples import Example, Examples
 from subtools.asr.model import AsrModel
 from subtools.asr.sampler import Sampler, pack, read_example
+from subtools.asr.start import renormalised, start_weights
 from subtools.inference.model import GRAPH, WEIGHTS
 from subtools.nn.export import export_stream, save_weights
 from subtools.nn.forward_backward import Graphs, stack, with_distances
@@ -21,6 +22,7 @@ from subtools.nn.tdnnf import OutputLayer, Tdnnf, constrain
 from subtools.training.trainer import Batch
 
 CACHED_NUMERATORS = 4096
+NORM_SAMPLE = 200  # Examples that give the input's statistics, when starting from a model.
 
 
 class Objective(nn.Module):
@@ -60,6 +62,19 @@ class AsrTask:
         self.outputs = supervision.biphones.num_outputs
         self.objective = Objective(config, examples.frontend.ivector_dim, self.outputs, denominator)
         self.model: nn.Module = self.objective
+        if config.start_from:
+            self._start_from(config.start_from)
+
+    def _start_from(self, path: Path) -> None:
+        network, train = self.objective.network, self.examples.train
+        fresh = {name: values.numpy() for name, values in network.state_dict().items()}
+        weights = start_weights(path, fresh, self.examples.supervision.biphones)
+        sample = train[:: math.ceil(len(train) / NORM_SAMPLE)]
+        frames = np.concatenate([read_example(example, self.config, None).feats for example in sample])
+        weights = renormalised(weights, network.config, frames, network.input_norm.batch.eps)
+        network.load_state_dict({name: torch.tensor(values) for name, values in weights.items()})
+        if self.objective.aligner:
+            self.objective.aligner.load_state_dict(network.output.state_dict())
 
     def batch(self, step: int, part: int, parts: int) -> Batch:
         drawn = list(enumerate(self.sampler.draw(step)))[part::parts]

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
+from subtools.asr.frontend import SpeakerCmvn
 from subtools.data.archives import Location
 from subtools.errors import UserError, located
-from subtools.features.cmvn import CmvnOptions
 from subtools.features.online_cmvn import OnlineCmvnOptions
 from subtools.files import read_text
 from subtools.nn.config import TdnnfConfig
@@ -21,13 +21,12 @@ def check_subsampling(folder: Path) -> None:
         raise UserError(f"{path}: it is {factor[:20]!a}, but only {TdnnfConfig.subsampling} is supported")
 
 
-def read_cmvn(folder: Path, dim: int) -> tuple[OnlineCmvnOptions | None, np.ndarray | None]:
+def read_cmvn(folder: Path, dim: int) -> tuple[OnlineCmvnOptions | SpeakerCmvn | None, np.ndarray | None]:
     """The normalisation that steps/nnet3/decode.sh would apply, and its global statistics."""
     path = folder / "cmvn_opts"
     if not (folder / "online_cmvn").exists():
-        if path.exists() and CmvnOptions.parse(_flags(path), path, flags=True).norm_means:
-            raise UserError(f"{path}: CMVN over all of a speaker's utterances is not supported; only online, or none")
-        return None, None
+        whole = SpeakerCmvn.parse(_flags(path) | {"type": "speaker"}, path, flags=True) if path.exists() else None
+        return whole if whole and (whole.norm_means or whole.norm_vars) else None, None
     values = _flags(path) if path.exists() else read_conf(folder / ONLINE_CONF)
     options = OnlineCmvnOptions.parse(values, path if path.exists() else folder / ONLINE_CONF, flags=True)
     stats = Location(str(source := folder / "global_cmvn.stats")).load()

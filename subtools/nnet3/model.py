@@ -11,18 +11,20 @@ import numpy as np
 from subtools.asr import frontend as asr_frontend
 from subtools.asr.fsts import Fst, write_const
 from subtools.asr.model import AsrModel
-from subtools.asr.search import FST, WORDS, Graph
+from subtools.asr.search import FST, WORDS, Graph, read_symbols
+from subtools.asr.start import PHONES
 from subtools.errors import UserError, located
 from subtools.features.cmvn import SlidingCmvn
 from subtools.features.frontend import FrontEnd
 from subtools.features.options import FeatureOptions
 from subtools.features.vad import EnergyVad
-from subtools.files import staged
+from subtools.files import staged, write_json
 from subtools.inference.model import GRAPH, WEIGHTS
 from subtools.ivector.extractor import Extractor
 from subtools.nnet3.beside import check_subsampling, read_cmvn
 from subtools.nnet3.nnet import POOLING, SUPPORTED, Nnet
 from subtools.nnet3.tdnnf import Weights, convert_tdnnf
+from subtools.nnet3.transitions import Transitions
 from subtools.nnet3.xvector import convert_xvector
 from subtools.speaker.backend import Backend
 from subtools.speaker.model import SpeakerModel
@@ -94,6 +96,8 @@ def _asr_model(nnet: Nnet, source: Path, folder: Path, frontend: asr_frontend.Fr
     with located(source):
         config, weights = convert_tdnnf(nnet, *_moments(frontend))
     outputs = len(weights["output.3.bias"])
+    if nnet.transitions:
+        _name_outputs(nnet.transitions, source, graph, folder, outputs)
     if graph:
         _convert_graph(nnet, source, graph, folder / "graph", outputs)
 
@@ -107,7 +111,7 @@ def _asr_model(nnet: Nnet, source: Path, folder: Path, frontend: asr_frontend.Fr
     AsrModel.describe(folder, frontend.id, frontend=frontend.config, network=config, outputs=outputs)
     return (
         f"a TDNN-F with {len(config.strides)} layers of {config.dim} and {outputs} outputs; "
-        f"{'online' if frontend.config.cmvn else 'no'} CMVN, {'with' if graph else 'without'} a graph"
+        f"{frontend.config.cmvn.type if frontend.config.cmvn else 'no'} CMVN, {'with' if graph else 'without'} a graph"
     )
 
 
@@ -121,17 +125,25 @@ def _moments(frontend: asr_frontend.FrontEnd) -> tuple[np.ndarray, np.ndarray]:
     return np.zeros(dim) if cmvn and cmvn.norm_means else mean, np.sqrt((square - mean**2).clip(0.01))
 
 
+def _name_outputs(transitions: Transitions, source: Path, graph: Path | None, folder: Path, outputs: int) -> None:
+    """Record each phone's outputs for fine-tuning, if there is a phones.txt beside the network or the graph."""
+    if (highest := max((max(pair) for pairs in transitions.phones.values() for pair in pairs), default=0)) >= outputs:
+        raise UserError(f"{source}: the transition model has {highest + 1} outputs, but the network {outputs}")
+    places = [source.parent, *([graph.parent if graph.is_file() else graph] if graph else [])]
+    if found := [path for place in places for path in place.glob("phones.txt")]:
+        names = read_symbols(found[0])
+        write_json(folder / PHONES, {names[n]: sorted(pairs) for n, pairs in transitions.phones.items() if n in names})
+
+
 def _convert_graph(nnet: Nnet, source: Path, graph: Path, folder: Path, outputs: int) -> None:
     """Kaldi's input labels are transition-ids. Ours are the network's outputs, from 1."""
     if nnet.transitions is None:
         raise UserError(f"{source}: --graph needs the transition model, which final.mdl has and this file has not")
-    if (highest := nnet.transitions.max()) >= outputs:
-        raise UserError(f"{source}: the transition model has {highest + 1} outputs, but the network {outputs}")
     fst = Fst.read(path := graph if graph.is_file() else graph / FST)
-    if (label := fst.arcs["input"].view("<u4").max(initial=0)) >= len(nnet.transitions):
+    if (label := fst.arcs["input"].view("<u4").max(initial=0)) >= len(nnet.transitions.outputs):
         raise UserError(f"{path}: made for another model; it has the transition-id {label}, which {source} has not")
     arcs = fst.arcs.copy()
-    arcs["input"] = nnet.transitions[arcs["input"]] + 1
+    arcs["input"] = nnet.transitions.outputs[arcs["input"]] + 1
     folder.mkdir()
     shutil.copyfile(path.with_name(WORDS), folder / WORDS)
     write_const(replace(fst, arcs=arcs).native(), folder / FST)

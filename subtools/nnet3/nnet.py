@@ -12,7 +12,7 @@ from subtools.errors import UserError, located
 from subtools.files import read_text
 from subtools.nnet3 import descriptors
 from subtools.nnet3.descriptors import Descriptor
-from subtools.nnet3.transitions import read_transitions
+from subtools.nnet3.transitions import Transitions, read_transitions
 
 # Kinds of component, by Kaldi's names less the word Component.
 AFFINE = ("NaturalGradientAffine", "Affine", "FixedAffine")
@@ -75,7 +75,7 @@ class Nnet:
     inputs: dict[str, int]  # Their dimensions.
     nodes: dict[str, Node]
     components: dict[str, Component]
-    transitions: np.ndarray | None  # A .mdl file has these two, and a .raw file does not.
+    transitions: Transitions | None  # A .mdl file has these two, and a .raw file does not.
     priors: np.ndarray
 
     @classmethod

@@ -1,4 +1,6 @@
-"""Kaldi's transition model, of which decoding needs only the network output for each transition-id."""
+"""Kaldi's transition model, which says what the network's outputs stand for."""
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,26 +12,32 @@ MOST_TRANSITIONS = 10_000_000
 Hmm = list[list[int]]  # For each state, the states that it leads to.
 
 
-def read_transitions(reader: ObjectReader) -> np.ndarray:
-    """What follows <TransitionModel>: the output for each transition-id. Id 0 is epsilon, and gets -1."""
+class Transitions(NamedTuple):
+    outputs: np.ndarray  # For each transition-id. Id 0 is epsilon, and has -1.
+    phones: dict[int, set[tuple[int, int]]]  # In each context, the outputs for a first frame and for further ones.
+
+
+def read_transitions(reader: ObjectReader) -> Transitions:
+    """What follows <TransitionModel>."""
     reader.expect("<Topology>")
     topology = _text_topology(reader) if isinstance(reader, TextReader) else _binary_topology(reader)
     if (kind := reader.token()) not in ("<Tuples>", "<Triples>"):
         raise UserError(f"expected <Tuples> or <Triples>, found {kind[:24]!a}")
-    outputs = [-1]
+    outputs, phones = [-1], dict[int, set[tuple[int, int]]]()
     for _ in range(reader.integer()):
         phone, state, onward = reader.integer(), reader.integer(), reader.integer()
         staying = reader.integer() if kind == "<Tuples>" else onward
         if not 0 <= state < len(topology.get(phone, ())) or min(onward, staying) < 0:
             raise UserError(f"the transition model is damaged at phone {phone}, state {state}")
         outputs += [staying if destination == state else onward for destination in topology[phone][state]]
+        phones.setdefault(phone, set()).add((onward, staying))
         if len(outputs) > MOST_TRANSITIONS:
             raise UserError(f"the transition model has over {MOST_TRANSITIONS:,} transitions")
     reader.expect(kind.replace("<", "</"), "<LogProbs>")
     if (count := len(reader.vector())) != len(outputs):
         raise UserError(f"the transition model has {len(outputs) - 1} transitions, but {count - 1} probabilities")
     reader.expect("</LogProbs>", "</TransitionModel>")
-    return np.array(outputs, np.int32)
+    return Transitions(np.array(outputs, np.int32), phones)
 
 
 def _binary_topology(reader: ObjectReader) -> dict[int, Hmm]:

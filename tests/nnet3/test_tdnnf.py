@@ -95,6 +95,27 @@ def test_priors_are_divided_out_as_in_kaldis_decoders(kaldi, an4, copy, import_a
     assert_same_arrays(compute("model", data, *LIKE_KALDI), expected, 1e-4)
 
 
+def test_cmvn_by_speaker_agrees_with_kaldi(kaldi, network, data):
+    Path("cmvn_opts").write_text("--norm-means=true --norm-vars=true\n")
+    subtools(*network(tdnnf(**SMALL)))
+    write("spk2utt", {f"s{speaker}": f"s{speaker}-0 s{speaker}-1" for speaker in range(3)})
+    kaldi(f"""
+        compute-mfcc-feats --config=mfcc.conf scp:{data}/wav.scp ark,scp:raw.ark,raw.scp
+        compute-cmvn-stats --spk2utt=ark:spk2utt scp:raw.scp ark:cmvn.ark
+        apply-cmvn $(cat cmvn_opts) --utt2spk=ark:{data}/utt2spk ark:cmvn.ark scp:raw.scp ark:- |
+          {COMPUTE} final.raw ark:- ark:outputs.ark
+    """)
+    assert_same_arrays(compute("model", data, *LIKE_KALDI), arrays("outputs.ark"), 1e-3)
+
+
+def test_cmvn_by_speaker_decodes_but_is_not_live(copy, import_an4, data):
+    (copy / "chain/online_cmvn").unlink()
+    subtools(*import_an4(copy))
+    subtools("asr", "decode", "model", data, "out")
+    assert len(table("out/text")) == 6
+    assert "needs all of a speaker's audio" in refused("asr", "transcribe", "model", table(data / "wav.scp")["s0-0"])
+
+
 @pytest.mark.parametrize(
     ("files", "expected"),
     [
