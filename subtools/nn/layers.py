@@ -50,7 +50,7 @@ class Convolution(nn.Module):
         super().__init__()
         self.filters = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
         self.norm = nn.BatchNorm2d(outputs)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def forward(self, images: Tensor, lengths: Tensor | None) -> Tensor:
         images = without_padding(images, lengths, time_axis=2)
