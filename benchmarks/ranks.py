@@ -1,6 +1,6 @@
 """Two single-threaded CPU ranks against one. Run it in a recipe's folder, after stage 2.
 
-The pace is that of metrics.jsonl without its first line, so it leaves out start-up, which the wall time has.
+The pace is that of the second half of the steps, so it leaves out start-up and warm-up, which the wall time has.
 """
 
 import argparse
@@ -22,11 +22,11 @@ if importlib.util.find_spec("horovod"):
 def measure(arguments: list[str], flags: str) -> tuple[float, float]:
     """Examples a second, and wall seconds."""
     with tempfile.TemporaryDirectory() as exp:
-        command = [sys.executable, "-m", "subtools", "train", "--omp-num-threads=1", "--set=monitor.log_every=10"]
+        command = [sys.executable, "-m", "subtools", "train", "--omp-num-threads=1", "--set=monitor.log_every=5"]
         wall = shell(f"CUDA_VISIBLE_DEVICES= {shlex.join([*command, *arguments, exp])} {flags}")[0]
         rows = map(json.loads, Path(exp, "metrics.jsonl").read_text().splitlines())
-        paces = [row["per_second"] for row in rows if row["split"] == "train" and row["step"] % 10 == 0]
-        return statistics.harmonic_mean(paces[1:]), wall
+        paces = [row["per_second"] for row in rows if row["split"] == "train" and row["step"] % 5 == 0]
+        return statistics.harmonic_mean(paces[len(paces) // 2 :]), wall
 
 
 parser = argparse.ArgumentParser(description=__doc__, usage="%(prog)s [--repeats N] [--set K=V]... CONFIG DATA")

@@ -19,7 +19,8 @@ def app(arguments: list[str], prog_name: str) -> int:
     experiment = Experiment(Path(exp))
     attempt = Attempt(experiment.attempts / name)
     await_files([attempt.folder / PLAN])
-    with experiment.written_by_job() if machine == "1" else nullcontext():
+    # The job of an attempt that is over must not wait for the lock, which a later attempt may hold for days.
+    with experiment.written_by_job() if machine == "1" and not attempt.cause() else nullcontext():
         if cause := attempt.cause():
             raise UserError(f"this run is over already: {cause}")
         try:

@@ -25,6 +25,8 @@ def await_files(paths: Iterable[Path]) -> None:
     """Wait for files that another machine has written. Whoever then reads one reports it if it never came."""
     deadline = time.monotonic() + PATIENCE
     for path in paths:
-        while not path.exists() and time.monotonic() < deadline and is_remote(path.parent):
-            refresh(path.parent)
+        while not path.exists() and time.monotonic() < deadline:
+            if not is_remote(folder := next(parent for parent in path.absolute().parents if parent.exists())):
+                break
+            refresh(folder)
             time.sleep(0.5)

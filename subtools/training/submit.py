@@ -1,5 +1,7 @@
 """Training through a dispatcher: a job for each machine, which runs `subtools rank`."""
 
+from dataclasses import replace
+
 from subtools.errors import UserError
 from subtools.files import write_text
 from subtools.jobs.dispatch import Jobs
@@ -14,6 +16,8 @@ PLAN = "plan.json"
 
 def submit(jobs: Jobs, plan: Plan, experiment: Experiment, attempt: Attempt, data: str) -> None:
     write_text(attempt.folder / PLAN, plan.model_dump_json())
+    if jobs.words[0] == "queue.pl" and "-notify" not in jobs.words:  # Or qdel would leave no time for a checkpoint.
+        jobs = replace(jobs, cmd=f"{jobs.cmd} -notify")
     try:
         with following(experiment.log(0)):
             jobs.run(experiment.path / "log/train", ["rank", str(experiment.path), attempt.folder.name, data])

@@ -31,6 +31,16 @@ def test_every_stage_is_submitted(cluster, demo):
     assert "machine 2 did not start within 2 s" in said.splitlines()[-2]
     wait_until(lambda: not cluster.queue(), 30)
 
+    # Ending the script cancels the jobs, which save a checkpoint first.
+    endless = "--stage 3 --exp endless --set training.epochs=9999 --set monitor.checkpoint_every=99999"
+    script = cluster.start(f"echo $$ >pid; exec {run} {endless}")
+    wait_until(lambda: Path("endless/metrics.jsonl").exists() or script.poll())
+    cluster.run("kill $(<pid)")
+    said = script.communicate()[0]
+    assert script.returncode == 143, said
+    wait_until(lambda: not cluster.queue(), 30)
+    assert list(Path("endless/checkpoints").glob("step_*.pt")), said
+
     said = cluster.run(f"{run} --stage 3")
     assert "rank 0 of 2 through ddp" in said and "train: loss" in said
     assert re.search(r"rank 1 of 2.*JOB_ID=\d", Path("exp/xvector/log/rank1.log").read_text())

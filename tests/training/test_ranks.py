@@ -14,10 +14,12 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import wait_until
+from helpers import ROOT, script, wait_until
 from torch.testing import assert_close
 from training import toy
 from training.launching import Started, program
+
+from subtools.training.experiment import Experiment
 
 PROGRAMS = Path(sys.executable).parent
 
@@ -161,3 +163,22 @@ def test_a_rank_table_on_the_cpu(alone):
     assert "run on the CPU" in train("exp --rank-table hccl_2p.json")
     assert_same_run("exp", alone)
     assert "rank 1 of 2" in Path("exp/log/rank1.log").read_text()
+
+
+def test_a_late_job_of_an_earlier_attempt_leaves_at_once():
+    with Experiment(Path("exp")).written_by_job():
+        assert (
+            "a later run has taken" in script("subtools", "rank", "exp", "old", "data", 1, status=1, timeout=60).stderr
+        )
+
+
+def test_killing_a_recipe_ends_its_command():
+    for name in ("cmd.sh", "path.sh", "utils"):
+        Path(name).symlink_to(ROOT / "egs/demo" / name)
+    Path("job.sh").write_text("trap 'touch ended; exit' TERM; touch began; sleep 300 & wait")
+    settings = "stage=0 endstage=0 nj=1 config= corpus= exp=exp"
+    Path("run.sh").write_text(f". utils/recipe.sh; {settings}; begin 0; subtools run log bash job.sh")
+    with subprocess.Popen(["bash", "run.sh"]) as recipe:
+        wait_until(lambda: Path("began").exists() or recipe.poll())
+        recipe.kill()
+    wait_until(Path("ended").exists, 30)
