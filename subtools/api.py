@@ -30,7 +30,7 @@ def read_model(path: Path) -> "AsrModel | SpeakerModel":
 def load(
     model: str | os.PathLike[str],
     *,
-    precision: Precision = "fp32",
+    precision: Precision = "auto",
     threads: int = 1,
     gpu: int | None = None,
     **options: Any,

@@ -28,7 +28,7 @@ class Recogniser:
         self,
         model: AsrModel,
         gpu: int | None = None,
-        precision: Precision = "fp32",
+        precision: Precision = "auto",
         threads: int = 1,
         graph: str | os.PathLike[str] | None = None,
         **search: float | None,

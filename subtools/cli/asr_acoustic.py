@@ -43,7 +43,7 @@ def compute(
     ivector_per_chunk: IvectorPerChunk = False,
     gpu_id: GpuId = "",
     nproc: Nproc = None,
-    precision: PrecisionFlag = "fp32",
+    precision: PrecisionFlag = "auto",
     threads: Threads = None,
 ) -> None:
     """Write the network's outputs: OUT/output.scp. DATA needs only wav.scp."""
@@ -72,7 +72,7 @@ def decode(
     ivector_per_chunk: IvectorPerChunk = False,
     gpu_id: GpuId = "",
     nproc: Nproc = None,
-    precision: PrecisionFlag = "fp32",
+    precision: PrecisionFlag = "auto",
     threads: Threads = None,
 ) -> None:
     """Recognise each utterance: OUT/text. DATA needs only wav.scp."""

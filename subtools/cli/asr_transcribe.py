@@ -40,7 +40,7 @@ def transcribe(
     insertion_penalty: Stored = None,
     pause: Pause = None,
     gpu_id: Annotated[int | None, Option(min=0, help="A GPU to run the network on.")] = None,
-    precision: PrecisionFlag = "fp32",
+    precision: PrecisionFlag = "auto",
     threads: Threads = 1,
 ) -> None:
     """Print the words in audio of any length, as they are recognised."""

@@ -10,4 +10,6 @@ GpuId = Annotated[str, Option(help="The GPUs to use, as in 0,1,2. They count wit
 Nproc = Annotated[
     int | None, Option(min=1, help="Use this many GPUs, those with most free memory, or else this many CPU processes.")
 ]
-PrecisionFlag = Annotated[Precision, Option(help="int8 is for the CPU, and bf16 for a GPU.")]
+PrecisionFlag = Annotated[
+    Precision, Option(help="int8 is for the CPU, bf16 for a GPU; auto is int8 or, on a GPU, fp32.")
+]

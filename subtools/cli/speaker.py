@@ -42,7 +42,7 @@ def embed(
     cmd: Cmd = LOCAL,
     gpu_id: GpuId = "",
     nproc: Nproc = None,
-    precision: PrecisionFlag = "fp32",
+    precision: PrecisionFlag = "auto",
     threads: Threads = None,
     config: Annotated[Path | None, Option(help="Embed at this config's backend.speeds, to fit the back end.")] = None,
     overrides: Overrides = None,

@@ -8,7 +8,7 @@ import numpy as np
 from subtools.data.rows import blocks, gather
 from subtools.features import filters
 from subtools.features.options import FeatureOptions, MfccOptions
-from subtools.features.spectrum import make_plan, mel_energies
+from subtools.features.spectrum import make_plan, mel_energies, transform
 from subtools.features.stored import Features
 
 EPSILON = np.finfo(np.float32).eps
@@ -59,7 +59,7 @@ class Extractor:
         if self._dct is None:
             features = rows if options.use_energy else rows[1:]
         else:
-            features = self._dct @ rows[1:]
+            features = transform(self._dct, rows[1:])
             if options.use_energy:
                 features[0] = rows[0]
             elif options.htk_compat:

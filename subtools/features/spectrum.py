@@ -85,6 +85,20 @@ def mel_energies(samples: np.ndarray, count: int, plan: Plan) -> np.ndarray:
 
 
 @kernel
+def transform(matrix: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """`matrix @ columns`. BLAS would round a frame by how many came with it, and an 8-bit network magnifies that."""
+    result = np.zeros((len(matrix), columns.shape[1]), f32)
+    for first in range(0, columns.shape[1], 8 * LANES):
+        for row in range(len(matrix)):
+            target = result[row, first : first + 8 * LANES]
+            for k in range(len(columns)):
+                source, weight = columns[k, first:], matrix[row, k]
+                for i in range(len(target)):
+                    target[i] += weight * source[i]
+    return result
+
+
+@kernel
 def _window(frames: np.ndarray, plan: Plan, points: np.ndarray, energy: np.ndarray) -> None:
     mean = np.zeros(LANES, f32)
     if plan.remove_dc:

@@ -12,7 +12,7 @@ from subtools.jobs.dispatch import Jobs
 from subtools.jobs.local import available_cores
 from subtools.options import Options
 
-Precision = Literal["fp32", "bf16", "int8"]
+Precision = Literal["auto", "fp32", "bf16", "int8"]
 
 
 class Devices(Options):

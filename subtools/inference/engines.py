@@ -6,8 +6,8 @@ from typing import Protocol, get_args
 import numpy as np
 
 from subtools.errors import UserError
-from subtools.inference.devices import Precision
-from subtools.inference.model import GRAPH, Model
+from subtools.inference.devices import Precision, cpu_has
+from subtools.inference.model import GRAPH, INT8_GRAPH, Model
 
 State = list[np.ndarray]
 
@@ -26,7 +26,7 @@ def load_engine(model: Model, gpu: int | None, precision: Precision, threads: in
     if gpu is None:
         if precision == "bf16":
             raise UserError("--precision bf16 needs a GPU; choose one with --gpu-id")
-        return OnnxEngine(model, threads, precision == "int8")
+        return OnnxEngine(model, threads, precision != "fp32")
     if precision == "int8":
         raise UserError("--precision int8 is for the CPU; on a GPU, choose fp32 or bf16")
 
@@ -46,13 +46,15 @@ class OnnxEngine:
         options.enable_mem_pattern = False  # It would plan anew for every length.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         options.log_severity_level = 4
-        file = model.path / GRAPH
+        # Without these instructions, pairs of products are summed in 16 bits, which full-range weights would overflow.
+        is_ready = int8 and (model.path / INT8_GRAPH).exists() and cpu_has("avx512_vnni", "avx_vnni", "asimddp")
+        file = model.path / (INT8_GRAPH if is_ready else GRAPH)
         graph = file.read_bytes()
         try:
-            if int8:
+            if int8 and not is_ready:
                 from subtools.inference.int8 import quantised
 
-                graph = quantised(graph)
+                graph = quantised(graph, largest=63)
             self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
         except Exception as error:  # onnxruntime's errors share no other base.
             raise UserError(f"{file}: truncated or damaged ({error})") from None

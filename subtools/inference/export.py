@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 from subtools import __version__
 from subtools.errors import UserError
 from subtools.files import staged
-from subtools.inference.model import GRAPH, WEIGHTS, Model
+from subtools.inference.model import GRAPH, INT8_GRAPH, WEIGHTS, Model
 
 STATISTICS = ("running_mean", "running_var", "num_batches_tracked")  # Stored like weights, but not learnt.
 
@@ -20,7 +20,7 @@ STATISTICS = ("running_mean", "running_var", "num_batches_tracked")  # Stored li
 def export(model: Model, path: Path) -> None:
     """The network, with each of the model's facts as JSON in the metadata."""
     is_own = path.exists() and path.resolve().is_relative_to(model.path.resolve())
-    if is_own and (path.suffix != ".onnx" or path.name == GRAPH):
+    if is_own and (path.suffix != ".onnx" or path.name in (GRAPH, INT8_GRAPH)):
         raise UserError(f"{path}: the export would replace a part of the model")
     network = _read_network(model)
     network.producer_name, network.producer_version = "subtools", __version__

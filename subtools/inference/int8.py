@@ -3,13 +3,13 @@
 Each frame is rounded by a scale of its own, so a result depends on neither the batch nor the chunk.
 """
 
+from collections.abc import Iterable
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
-
-from subtools.inference.devices import cpu_has
 
 DOMAIN = "com.microsoft"
 CONSTANTS: dict[str, np.ndarray] = {
@@ -20,12 +20,11 @@ CONSTANTS: dict[str, np.ndarray] = {
 }
 
 
-def quantised(serialised: bytes) -> bytes:
+def quantised(serialised: bytes, largest: int = 127) -> bytes:
+    """The weights are rounded to integers of up to `largest`."""
     model = onnx.load_from_string(serialised)
     graph, nodes = model.graph, []
     weights = {tensor.name: tensor for tensor in graph.initializer}
-    # Without these instructions, pairs of products are summed in 16 bits, which full-range weights would overflow.
-    largest = 127 if cpu_has("avx512_vnni", "avx_vnni", "asimddp") else 63
     for node in graph.node:
         if node.op_type == "Identity" and node.input[0] in weights:
             weights[node.output[0]] = weights[node.input[0]]
@@ -40,10 +39,19 @@ def quantised(serialised: bytes) -> bytes:
             graph.initializer.append(numpy_helper.from_array(value, f"{node.output[0]}.{part}"))
         nodes += _product(node.input[0], node.input[2:], node.output[0])
     graph.initializer.extend(numpy_helper.from_array(value, name) for name, value in CONSTANTS.items())
-    rewritten = helper.make_graph(nodes, graph.name, graph.input, graph.output, graph.initializer)
+    used = _inputs(nodes)
+    nodes = [node for node in nodes if node.output[0] in used or node.output[0] not in weights]
+    used = _inputs(nodes)
+    tensors = [tensor for tensor in graph.initializer if tensor.name in used]
+    rewritten = helper.make_graph(nodes, graph.name, graph.input, graph.output, tensors)
     graph.CopyFrom(rewritten)
     model.opset_import.append(helper.make_opsetid(DOMAIN, 1))
     return model.SerializeToString()
+
+
+def _inputs(nodes: Iterable[onnx.NodeProto]) -> set[str]:
+    """With those inside the branches and loops of a user's network."""
+    return {name for node in nodes for name in chain(node.input, *(_inputs(a.g.node) for a in node.attribute))}
 
 
 def _product(frames: str, bias: list[str], result: str) -> list[onnx.NodeProto]:

@@ -34,7 +34,7 @@ logger = logging.getLogger(__name__)
 
 class Embedder:
     def __init__(
-        self, model: SpeakerModel, gpu: int | None = None, precision: Precision = "fp32", threads: int = 1
+        self, model: SpeakerModel, gpu: int | None = None, precision: Precision = "auto", threads: int = 1
     ) -> None:
         self._engine = load_engine(model, gpu, precision, threads)
         self._shortest = model.description.network.context + 1

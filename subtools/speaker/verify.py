@@ -38,7 +38,7 @@ class Verifier:
     """Audio is a path or samples. `rate` is that of samples, by default the model's. Threads may share one."""
 
     def __init__(
-        self, model: SpeakerModel, gpu: int | None = None, precision: Precision = "fp32", threads: int = 1
+        self, model: SpeakerModel, gpu: int | None = None, precision: Precision = "auto", threads: int = 1
     ) -> None:
         self._model, self._frontend = model, model.description.frontend
         self._extractor = Extractor(self._frontend.features)

@@ -150,6 +150,6 @@ def test_compute_equals_kaldis_pipeline_from_the_audio(kaldi, recogniser, loaded
         apply-cmvn-online --spk2utt=ark:spk2utt {loaded.path}/global_cmvn.stats ark:raw.ark ark:- |
           {NNET3_COMPUTE} --online-ivectors=ark:iv.ark final.raw ark:- ark:expected.ark
     """)
-    subtools("asr", "compute", "--ivector-per-chunk", "--nj=2", loaded.path, test, "out")
+    subtools("asr", "compute", "--precision=fp32", "--ivector-per-chunk", "--nj=2", loaded.path, test, "out")
     kaldi("copy-matrix scp:out/output.scp ark:read.ark")
     assert_same_arrays(arrays("read.ark"), arrays("expected.ark"), 2e-3)

@@ -17,7 +17,7 @@ def decode(model, data, *flags):
 
 
 @pytest.mark.parametrize(
-    "flags", [[], ["--nj=2", "--frames-per-chunk=1"], ["--ivector-per-chunk"], ["--precision=int8"]], ids=" ".join
+    "flags", [[], ["--nj=2", "--frames-per-chunk=1"], ["--ivector-per-chunk"], ["--precision=fp32"]], ids=" ".join
 )
 def test_new_speakers_are_recognised(recogniser, model, flags):
     assert decode(model, recogniser / "test", *flags) == table(recogniser / "test/text")
@@ -83,4 +83,4 @@ def test_refusals(recogniser, model):
         shutil.copytree(model, "damaged", dirs_exist_ok=True)
         with open(f"damaged/{name}", "r+b") as file:  # noqa: PTH123
             file.truncate(100)
-        assert name in refused("asr", "compute", "damaged", test, "out")
+        assert name in refused("asr", "compute", "--precision=fp32", "damaged", test, "out")

@@ -37,7 +37,7 @@ def test_plain_onnxruntime_streams_an_export_from_its_metadata(kaldi, recogniser
     exec((ROOT / "docs/python.md").read_text().rpartition("```python")[2].partition("```")[0], names)
     outputs = names["outputs"]
 
-    subtools("asr", "compute", model, recogniser / "test", "out")
+    subtools("asr", "compute", "--precision=fp32", model, recogniser / "test", "out")
     assert relative_rms(np.concatenate(outputs), arrays("out/output.scp")["s0-0"]) < 2e-3
 
 

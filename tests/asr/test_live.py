@@ -21,6 +21,7 @@ from hypothesis import strategies as st
 from subtools import load
 from subtools.asr.frontend import FrontEndStream
 from subtools.asr.muted import SoundFinder
+from subtools.asr.segments import Segmenter
 from subtools.asr.wer import count_errors
 from subtools.data.directory import DataDir
 from subtools.errors import UserError
@@ -78,6 +79,16 @@ def test_silence_ends_a_segment_and_offline_decoding_agrees(model, loaded, said,
     write("data/wav.scp", {"long": "long.wav"})
     subtools("asr", "decode", model, "data", "out")
     assert table("out/text")["long"] == stream.partial() == stream.finish()
+
+
+def test_the_search_gets_the_very_same_outputs_from_any_pieces(loaded, said, monkeypatch):
+    """An 8-bit network turns a difference in the last bit of a feature into one that can change a word."""
+    runs, accept = [], Segmenter.accept
+    monkeypatch.setattr(Segmenter, "accept", lambda self, outputs: runs[-1].append(outputs) or accept(self, outputs))
+    for pieces in (1, 7, 50, 400):
+        runs.append([])
+        feed(loaded.stream(interval=0), np.array_split(with_gaps(said[:2], hiss(1.5))[0], pieces))
+        np.testing.assert_allclose(np.concatenate(runs[-1]), np.concatenate(runs[0]), atol=1e-4, rtol=0)
 
 
 def test_words_come_while_they_are_spoken(loaded, said):

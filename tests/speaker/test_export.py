@@ -20,7 +20,7 @@ def test_plain_onnxruntime_embeds_from_an_exports_metadata(kaldi, model, data):
     """)
     inputs = arrays("in.ark")
     found = {utt: session.run(["embedding"], {"frames": frames[None]})[0][0] for utt, frames in inputs.items()}
-    subtools("speaker", "embed", model, data, "out")
+    subtools("speaker", "embed", "--precision=fp32", model, data, "out")
     assert_same_arrays(found, arrays("out/xvector.scp"), 1e-3)
     assert "speakers" not in facts and facts["network"]["context"] == 12
 
