@@ -11,5 +11,5 @@ Nproc = Annotated[
     int | None, Option(min=1, help="Use this many GPUs, those with most free memory, or else this many CPU processes.")
 ]
 PrecisionFlag = Annotated[
-    Precision, Option(help="int8 is for the CPU, bf16 for a GPU; auto is int8 or, on a GPU, fp32.")
+    Precision, Option(help="int8 is for CPUs, bf16 for GPUs; auto is int8 where it costs no accuracy, else fp32.")
 ]

@@ -10,6 +10,8 @@ from subtools.inference.devices import Precision, cpu_has
 from subtools.inference.model import GRAPH, INT8_GRAPH, Model
 
 State = list[np.ndarray]
+# Without these instructions, pairs of 8-bit products are summed in 16 bits, which full-range weights would overflow.
+DOT_PRODUCTS = ("avx512_vnni", "avx_vnni", "asimddp")
 
 
 class Engine(Protocol):
@@ -26,13 +28,17 @@ def load_engine(model: Model, gpu: int | None, precision: Precision, threads: in
     if gpu is None:
         if precision == "bf16":
             raise UserError("--precision bf16 needs a GPU; choose one with --gpu-id")
-        return OnnxEngine(model, threads, precision != "fp32")
+        return OnnxEngine(model, threads, precision == "int8" or (precision == "auto" and _has_int8(model)))
     if precision == "int8":
         raise UserError("--precision int8 is for the CPU; on a GPU, choose fp32 or bf16")
 
     from subtools.inference.torch_engine import TorchEngine, cuda_device
 
     return TorchEngine(model, cuda_device(gpu), precision == "bf16")
+
+
+def _has_int8(model: Model) -> bool:
+    return (model.path / INT8_GRAPH).exists() and cpu_has(*DOT_PRODUCTS)
 
 
 class OnnxEngine:
@@ -46,15 +52,14 @@ class OnnxEngine:
         options.enable_mem_pattern = False  # It would plan anew for every length.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         options.log_severity_level = 4
-        # Without these instructions, pairs of products are summed in 16 bits, which full-range weights would overflow.
-        is_ready = int8 and (model.path / INT8_GRAPH).exists() and cpu_has("avx512_vnni", "avx_vnni", "asimddp")
+        is_ready = int8 and _has_int8(model)
         file = model.path / (INT8_GRAPH if is_ready else GRAPH)
         graph = file.read_bytes()
         try:
             if int8 and not is_ready:
                 from subtools.inference.int8 import quantised
 
-                graph = quantised(graph, largest=63)
+                graph = quantised(graph, 127 if cpu_has(*DOT_PRODUCTS) else 63)
             self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
         except Exception as error:  # onnxruntime's errors share no other base.
             raise UserError(f"{file}: truncated or damaged ({error})") from None

@@ -1,6 +1,7 @@
 """Turning a graph's matrix products into 8-bit ones.
 
-Each frame is rounded by a scale of its own, so a result depends on neither the batch nor the chunk.
+Each frame is rounded by a scale of its own, so a result depends on neither the batch nor the chunk. The first
+product stays as it is: its inputs differ so much in size that it would cause more error than all the others.
 """
 
 from collections.abc import Iterable
@@ -25,10 +26,13 @@ def quantised(serialised: bytes, largest: int = 127) -> bytes:
     model = onnx.load_from_string(serialised)
     graph, nodes = model.graph, []
     weights = {tensor.name: tensor for tensor in graph.initializer}
+    is_first = True
     for node in graph.node:
         if node.op_type == "Identity" and node.input[0] in weights:
             weights[node.output[0]] = weights[node.input[0]]
-        if node.op_type not in ("MatMul", "Gemm") or node.input[1] not in weights:
+        is_product = node.op_type in ("MatMul", "Gemm") and _is_plain(node, weights)
+        if is_first or not is_product:
+            is_first = is_first and not is_product
             nodes.append(node)
             continue
         matrix = numpy_helper.to_array(weights[node.input[1]])
@@ -47,6 +51,13 @@ def quantised(serialised: bytes, largest: int = 127) -> bytes:
     graph.CopyFrom(rewritten)
     model.opset_import.append(helper.make_opsetid(DOMAIN, 1))
     return model.SerializeToString()
+
+
+def _is_plain(product: onnx.NodeProto, weights: dict[str, onnx.TensorProto]) -> bool:
+    """Frames times one matrix of weights, with no scale."""
+    options = {option.name: helper.get_attribute_value(option) for option in product.attribute}
+    is_matrix = product.input[1] in weights and len(weights[product.input[1]].dims) == 2
+    return is_matrix and (options.get("alpha", 1), options.get("beta", 1), options.get("transA", 0)) == (1, 1, 0)
 
 
 def _inputs(nodes: Iterable[onnx.NodeProto]) -> set[str]:

@@ -13,6 +13,7 @@ from subtools.options import Options
 FORMAT = 1
 DESCRIPTION, WEIGHTS, GRAPH = "model.json", "weights.safetensors", "network.onnx"
 INT8_GRAPH = "network.int8.onnx"
+INT8_BY_DEFAULT = ("tdnnf", "xvector")  # The networks whose error rates are known not to suffer.
 
 
 class Description(Options):
@@ -56,9 +57,10 @@ class Model(ABC, Generic[TaskDescription]):
     @classmethod
     def describe(cls, path: Path, frontend_id: object, **fields: object) -> Self:
         """Complete a folder that has its weights and graph."""
-        from subtools.inference.int8 import quantised
+        if getattr(fields["network"], "name", None) in INT8_BY_DEFAULT:
+            from subtools.inference.int8 import quantised
 
-        (path / INT8_GRAPH).write_bytes(quantised((path / GRAPH).read_bytes()))
+            (path / INT8_GRAPH).write_bytes(quantised((path / GRAPH).read_bytes()))
         with (path / WEIGHTS).open("rb") as weights:
             identity = digest(hashlib.file_digest(weights, "sha256").hexdigest(), frontend_id)
         description = cls.schema(task=cls.task, id=identity, **fields)

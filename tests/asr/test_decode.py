@@ -5,7 +5,7 @@ from subprocess import run
 import numpy as np
 import pytest
 import soundfile
-from helpers import RATE, arrays, refused, subtools, table, write
+from helpers import RATE, arrays, refused, relative_rms, subtools, table, write
 from numpy.testing import assert_allclose
 
 from subtools.asr.wer import count_errors
@@ -40,6 +40,17 @@ def test_outputs_depend_on_neither_jobs_nor_chunks(recogniser, model):
     for utt, path in table(recogniser / "test/wav.scp").items():
         assert len(whole[utt]) == -(-((soundfile.info(path).frames - 400) // 160 + 1) // 3)
         assert_allclose(chunked[utt], whole[utt], atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("has_dot_products", [True, False])
+def test_int8_is_the_default_only_where_the_cpu_is_made_for_it(recogniser, model, monkeypatch, has_dot_products):
+    monkeypatch.setattr("subtools.inference.engines.cpu_has", lambda *_: has_dot_products)
+    outputs = {}
+    for precision in ("auto", "fp32", "int8"):
+        subtools("asr", "compute", f"--precision={precision}", model, recogniser / "test", precision)
+        outputs[precision] = arrays(f"{precision}/output.scp")["s0-0"]
+    assert np.array_equal(outputs["auto"], outputs["int8" if has_dot_products else "fp32"])
+    assert has_dot_products or 1e-4 < relative_rms(outputs["int8"], outputs["fp32"]) < 0.1
 
 
 def test_a_recording_of_many_pieces(recogniser, model):

@@ -28,7 +28,7 @@ from subtools.speaker.model import SpeakerModel
 
 
 def embed(model, data, *flags):
-    subtools("speaker", "embed", *flags, model, data, "out")
+    subtools("speaker", "embed", "--precision=fp32", *flags, model, data, "out")
     return arrays("out/xvector.scp")
 
 
@@ -125,4 +125,4 @@ def test_kaldis_features_and_the_users_vad(kaldi, model, data):
 def test_a_damaged_model(model, data, name, damage, message):
     file = Path(shutil.copytree(model, "copy"), name)
     file.write_bytes(damage(file.read_bytes()))
-    assert message in refused("speaker", "embed", "copy", data, "out")
+    assert message in refused("speaker", "embed", "--precision=fp32", "copy", data, "out")

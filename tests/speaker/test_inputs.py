@@ -80,7 +80,7 @@ def test_recordings_too_long_for_memory(model, monkeypatch, stored):
 def test_online_cmvn_travels_with_the_model(kaldi, trained, data):
     settings = ["--set=frontend.cmvn={type: online, norm_vars: true}", "--set=frontend.vad=null"]
     subtools("train", *settings, "--set=training.epochs=1", trained / "tiny.yaml", data, "exp")
-    subtools("speaker", "embed", "exp/model", data, "out")
+    subtools("speaker", "embed", "--precision=fp32", "exp/model", data, "out")
     kaldi("""
         compute-fbank-feats --dither=0 --num-mel-bins=20 scp:data/wav.scp ark:f.ark
         compute-cmvn-stats ark:f.ark global.stats
