@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 
 PIECE, RATE, COPIES = 0.18, 16000, 3  # Kaldi's default piece, in seconds.
-CLIENT = f"OPENBLAS_NUM_THREADS=1 python {shlex.quote(str(Path(__file__).absolute()))} --client"
+CLIENT = f"python {shlex.quote(str(Path(__file__).absolute()))} --client"
 IVECTORS = """--splice-config=splice.conf --cmvn-config=extractor/online_cmvn.conf --lda-matrix=extractor/final.mat
 --global-cmvn-stats=extractor/global_cmvn.stats --diag-ubm=extractor/final.dubm --ivector-extractor=extractor/final.ie
 --online-cmvn-iextractor={} --max-remembered-frames=1000 --max-count=100"""
@@ -97,7 +97,7 @@ def prepare(source: Path) -> None:
 def race_kaldi(repeats: int) -> None:
     from subtools.asr.wer import count_errors
 
-    precisions = ("fp32", "int8")
+    precisions = ("int8", "fp32")
     timings = race({"kaldi": ONLINE2} | {name: f"{CLIENT} data {name}" for name in precisions}, repeats)
     shell("lattice-best-path ark:lattices ark,t:labels")
     words = {label: word for word, label in map(str.split, Path("graph/words.txt").read_text().splitlines())}
@@ -116,7 +116,7 @@ def race_kaldi(repeats: int) -> None:
 
 
 def long_recordings(files: list[str], hours: float) -> None:
-    """The same files, joined into one."""
+    """The files, joined into one."""
     import soundfile
 
     print("\n| Minutes | MB: stream, transcribe, decode, compute | ms a piece in the last tenth |\n| --- | --- | --- |")
@@ -127,23 +127,24 @@ def long_recordings(files: list[str], hours: float) -> None:
                 joined.write(soundfile.read(file, dtype="int16")[0])
         Path(data, "wav.scp").write_text(f"all {data}/all.wav\n")
         Path(data, "spk2utt").write_text("all all\n")
-        lines = [f"{CLIENT} {data} fp32", f"subtools asr transcribe model {data}/all.wav"]
+        lines = [f"{CLIENT} {data} int8", f"subtools asr transcribe model {data}/all.wav"]
         lines += [f"subtools asr {name} --omp-num-threads=1 model {data} {data}/out" for name in ("decode", "compute")]
         peaks = ", ".join(f"{shell(line)[2]:.0f}" for line in lines)
-        delays = json.loads(Path(f"{data}.fp32.json").read_text())["pieces"]
+        delays = json.loads(Path(f"{data}.int8.json").read_text())["pieces"]
         print(f"| {60 * share * hours:.0f} | {peaks} | {milliseconds(delays[-len(delays) // 10 :])} |", flush=True)
 
 
 def main() -> None:
     source = Path(os.environ.get("KALDI_MODEL") or sys.exit(__doc__)).absolute()
-    with workspace(__doc__, hours=1) as arguments:
+    os.environ |= dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
+    with workspace(__doc__, hours=0.2) as arguments:
         make_data(Path("data"), arguments.audio, arguments.hours)
         files = [line.split(maxsplit=1)[1] for line in Path("data/wav.scp").read_text().splitlines()]
         prepare(source)
         cold = race({"ours": f"subtools asr transcribe model {shlex.quote(files[0])}"}, 5)["ours"]
         print(f"Cold start: {cold.wall:.2f} s, {cold.megabytes:.0f} MB\n")
         race_kaldi(arguments.repeats)
-        long_recordings(files, arguments.hours)
+        long_recordings(files * 5, arguments.hours * 5)
 
 
 if sys.argv[1:2] == ["--client"]:

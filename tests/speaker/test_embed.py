@@ -64,7 +64,7 @@ def test_a_copied_model_needs_only_wav_scp_and_no_torch(model, data):
     before = snapshot(shutil.copytree(model, "elsewhere"))
     write("one/wav.scp", {"s1-1": table(data / "wav.scp")["s1-1"]})
     Path("torch.py").write_text("raise ImportError")
-    script("subtools", "speaker", "embed", "elsewhere", "one", "alone")
+    script("subtools", "speaker", "embed", "--precision=fp32", "elsewhere", "one", "alone")
     assert_same_arrays(arrays("alone/xvector.scp"), {"s1-1": together["s1-1"]}, 1e-6)
     assert snapshot("elsewhere") == before
 
