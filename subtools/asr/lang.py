@@ -111,6 +111,16 @@ class Lang:
         marks = "S" if len(phones) == 1 else "B" + "I" * (len(phones) - 2) + "E"
         return tuple(p if p == self.options.silence_phone else f"{p}_{mark}" for p, mark in zip(phones, marks))
 
+    def with_own_phones(self, transcripts: Iterable[Sequence[str]], least: int) -> "Lang":
+        """Words that are said at least so often share no phone with any other, as in whole-word models."""
+        counts, silence = Counter(word for words in transcripts for word in words), self.options.silence_phone
+        own = {
+            word: {tuple(p if p == silence else f"{p}@{word}" for p in phones): w for phones, w in variants.items()}
+            for word, variants in self.lexicon.items()
+            if counts[word] >= least and word != self.options.unknown_word
+        }
+        return Lang(self.lexicon | own, self.options)
+
     def report_unknown(self, transcripts: Iterable[Sequence[str]]) -> None:
         """Log how many words become the unknown word. If most do, this is the wrong lexicon."""
         counts = Counter(word for words in transcripts for word in words)

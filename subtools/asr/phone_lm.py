@@ -41,6 +41,20 @@ class Counts:
                 before = after
         return cls(np.fromiter(counts, np.int64), np.fromiter(counts.values(), float), base, order)
 
+    @classmethod
+    def of_word_loop(cls, word: Choices, pause: Choices, edge: Choices, base: int, length: int) -> "Counts":
+        """The bigrams of `length` words that are drawn independently, in time linear in the vocabulary."""
+        lasts, firsts = ([((phones[end],), probability) for phones, probability in word] for end in (-1, 0))
+        further = cls.of([[word], [_merged(lasts), pause, _merged(firsts)]], base, 2)
+        inner = (further.codes // base != EDGE) & (further.codes % base != EDGE)
+        further = cls(further.codes[inner], further.counts[inner], base, 2)
+        return cls.of([[edge, word, edge]], base, 2).plus(further, length - 1)
+
+    def plus(self, other: "Counts", weight: float) -> "Counts":
+        codes, index = np.unique(np.concatenate([self.codes, other.codes]), return_inverse=True)
+        counts = np.bincount(index, np.concatenate([self.counts, weight * other.counts]))
+        return Counts(codes, counts, self.base, self.order)
+
     def shortened(self, order: int) -> "Counts":
         codes, index = np.unique(self.codes % self.base**order, return_inverse=True)
         return Counts(codes, np.bincount(index, self.counts), self.base, order)
@@ -94,6 +108,13 @@ class PhoneLm:
         for source, phone, destination, probability in zip(*(column.tolist() for column in columns)):
             arcs[source][phone] = destination, probability
         return arcs
+
+
+def _merged(choices: Choices) -> Choices:
+    totals: defaultdict[History, float] = defaultdict(float)
+    for phones, probability in choices:
+        totals[phones] += probability
+    return list(totals.items())
 
 
 def _encode(history: History, base: int) -> int:

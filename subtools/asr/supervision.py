@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from subtools.asr.biphones import Biphones
 from subtools.asr.lang import Lang
@@ -22,6 +22,7 @@ logger = logging.getLogger(__name__)
 SILENCE = 1
 STAY = LEAVE = 0.5  # After each frame of a phone.
 MAX_PHONES = 6000  # So that a 5-gram fits in 63 bits.
+LOOP_WORDS, LOOP_WEIGHT = 6, 19  # The word loop counts as so many such sentences for each transcript.
 PHONE_LM = "phone_lm.npz"
 
 
@@ -32,6 +33,13 @@ class SupervisionOptions(Options):
     phone_lm_ngrams: int = Field(20_000, ge=0)  # The most, beyond the bigrams.
     silence_between_words: float = Field(0.2, ge=0, lt=1)
     silence_at_edges: float = Field(0.8, ge=0, le=1)
+    word_loop: bool = False  # Any word may follow any other in the denominator, as with a weak LM in decoding.
+
+    @model_validator(mode="after")
+    def _check_loop(self) -> Self:
+        if self.word_loop and self.phone_lm_order != 2:
+            raise ValueError("word_loop needs phone_lm_order 2")
+        return self
 
 
 class Acceptor(NamedTuple):
@@ -71,6 +79,13 @@ class Pronouncer:
         row[1::2] = [self._words.get(word) or self._look_up(word) for word in words]
         return row
 
+    def word_loop(self, trained: set[int]) -> Counts:
+        """The bigrams of a sentence of random words, of those that the trained phones can say."""
+        variants = [one for word in self.lang.lexicon for one in self._look_up(word) if trained >= set(one[0])]
+        total = sum(weight for _, weight in variants)
+        word = [(phones, weight / total) for phones, weight in variants]
+        return Counts.of_word_loop(word, self._pause, self._edge, len(self._numbers), LOOP_WORDS)
+
     def _silence(self, probability: float) -> Choices:
         choices = [((), 1 - probability), ((SILENCE,), probability)]
         return [choice for choice in choices if choice[1]] if self.lang.options.silence_probability else [((), 1.0)]
@@ -106,6 +121,9 @@ class Supervision:
             if code % len(names) != EDGE
         }
         biphones = Biphones.choose(pairs, options.biphones, options.min_biphone_count)
+        if options.word_loop:
+            loop = pronounce.word_loop(set((counts.codes % len(names)).tolist()))
+            counts = counts.plus(loop, LOOP_WEIGHT * len(transcripts))
         phone_lm = PhoneLm.estimate(counts, options.phone_lm_ngrams)
         logger.info(
             f"{len(biphones.monophones)} phones and {len(biphones.pairs)} of their {len(pairs)} biphones have "

@@ -33,6 +33,7 @@ def make_lang(
     position_dependent: Annotated[
         bool, Option("--position-dependent", help="Tell a word's first, inner, last and only phones apart.")
     ] = False,
+    own_phones: Annotated[int, Option(min=0, help="Words this frequent in --text get phones of their own.")] = 0,
 ) -> None:
     """Make a lang directory from a lexicon, or from the letters of the transcripts."""
     transcripts = list(read_transcripts(text).values()) if text else []
@@ -48,6 +49,10 @@ def make_lang(
     if text and lexicon:
         with located(text):
             made.report_unknown(transcripts)
+    if own_phones:
+        if not text:
+            raise BadParameter("--own-phones needs --text, to count the words in")
+        made = made.with_own_phones(transcripts, own_phones)
     made.write(lang)
     logger.info(f"{lang}: {len(made.lexicon)} words, {len(made.phones) - 1} phones")
 

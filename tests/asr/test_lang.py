@@ -37,6 +37,12 @@ def test_numbers_may_be_phones_and_the_lexicons_own_silence_and_unknown_word_are
     assert (lang.options.unknown_word, lang.phones) == ("<unk>", ["<eps>", "sil", "1", "2", "spn"])
 
 
+def test_frequent_words_get_phones_of_their_own():
+    write("text", {"u": "A CAFÉ A !SIL !SIL <UNK> <UNK>"})
+    lexicon = make(CLEAN + "!SIL SIL\n", "--text=text", "--own-phones=2").lexicon
+    assert lexicon == make(CLEAN + "!SIL SIL\n", folder="plain").lexicon | {"A": {("AH@A",): 1, ("EY@A",): 1}}
+
+
 def test_word_positions():
     assert list(make(CLEAN, "--position-dependent").pronounce("CAFÉ")) == [("K_B", "AE_I", "F_I", "EY_E")]
     assert {"AH_S", "SIL"} < table("lang/phones.txt").keys()
@@ -51,6 +57,7 @@ def test_word_positions():
         ("A <eps>\n", "", "reserved"),
         ("\n", "", "no words"),
         (CLEAN, "--silence-probability=1", "--silence-probability"),
+        (CLEAN, "--own-phones=2", "needs --text"),
         (CLEAN, "--unknown-word=<s>", "reserved"),
         (CLEAN.lower(), "--text=text", "3 of 3 words (100.00%) are not in the lexicon"),
     ],

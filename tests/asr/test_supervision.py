@@ -31,7 +31,7 @@ OPTIONS = st.builds(
     min_biphone_count=st.just(1),
     phone_lm_order=st.integers(2, 5),
     phone_lm_ngrams=st.sampled_from([0, 4, 12, 1000]),
-)
+) | st.just(SupervisionOptions(min_biphone_count=1, phone_lm_order=2, word_loop=True))
 
 
 def paths(acceptor, frames):
@@ -116,6 +116,30 @@ def test_counts_are_expectations():
     counts = Counts.of([[[((1,), 0.75), ((2,), 0.25)], [((), 0.6), ((3,), 0.4)]]], base=10, order=2)
     expected = {1: 0.75, 2: 0.25, 13: 0.3, 23: 0.1, 10: 0.45, 20: 0.15, 30: 0.4}
     assert dict(zip(counts.codes.tolist(), counts.counts)) == pytest.approx(expected)
+
+
+@given(st.lists(st.lists(st.integers(1, 4), min_size=1, max_size=3).map(tuple), min_size=1), st.integers(1, 4))
+def test_the_word_loop_counts_as_the_sentence_written_out(strings, length):
+    word, pause, edge = [(phones, 1 / len(strings)) for phones in strings], [((), 0.7), ((1,), 0.3)], [((1,), 1.0)]
+    ours = Counts.of_word_loop(word, pause, edge, 5, length)
+    expected = Counts.of([[edge, word, *[pause, word] * (length - 1), edge]], 5, 2)
+    counted = {code: count for code, count in zip(ours.codes, ours.counts) if count}
+    assert counted == pytest.approx(dict(zip(expected.codes, expected.counts)))
+
+
+def test_a_word_loop_admits_unseen_words_and_pairs_but_no_untrained_phone():
+    lang = Lang.create({word: {tuple(word): 1.0} for word in ("ab", "c", "ba", "d")}, silence_probability=0)
+    plain, loop = (
+        Supervision.estimate(lang, [["ab", "c"]], SupervisionOptions(phone_lm_order=2, word_loop=on))
+        for on in (False, True)
+    )
+    assert loop.biphones == plain.biphones
+    assert paths(loop.numerator(["c", "ba", "ab"]), 5)
+    for supervision, words in ((plain, ["c", "ab"]), (loop, ["d"])):
+        with pytest.raises(UserError, match="made without"):
+            supervision.numerator(words)
+    with pytest.raises(UserError, match="phone_lm_order 2"):
+        SupervisionOptions.parse({"word_loop": True}, "a.yaml")
 
 
 def test_rare_biphones_share_a_monophone_that_has_data():
