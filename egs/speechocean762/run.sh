@@ -17,6 +17,7 @@ test_set="test"
 
 . utils/parse_options.sh
 begin 5 "$@"
+backend_set=${train_set}_equalised  # So that the back end learns how one voice differs from device to device.
 
 if stage 0 "Data directories and trials"; then
   [[ -n $corpus ]] || utils/download.sh "$url" corpus
@@ -24,7 +25,9 @@ if stage 0 "Data directories and trials"; then
   subtools data validate --skip-feats "data/$train_set"
   subtools data validate --skip-feats "data/$test_set"
   subtools data trials --same spk2gender --same spk2age_group "data/$test_set" "data/$test_set/trials"
-  python3 local/equalise.py "data/$test_set" "data/${test_set}_equalised"
+  for set in "$train_set" "$test_set"; do
+    python3 local/equalise.py "data/$set" "data/${set}_equalised"
+  done
 fi
 
 if stage 1 "Features and VAD"; then
@@ -47,7 +50,7 @@ fi
 if stage 4 "Extract embeddings"; then
   needs 3 "$exp/model"
   embed=(subtools speaker embed "${device[@]}" --nj "$nj" --cmd "$decode_cmd" "$exp/model")
-  "${embed[@]}" --config "$config" "${overrides[@]}" "data/$train_set" "$exp/xvectors_$train_set"
+  "${embed[@]}" --config "$config" "${overrides[@]}" "data/$backend_set" "$exp/xvectors_$backend_set"
   for set in "$test_set" "${test_set}_equalised"; do
     "${embed[@]}" "data/$set" "$exp/xvectors_$set"
   done
@@ -55,11 +58,11 @@ fi
 
 if stage 5 "Back end and scores"; then
   trials=data/$test_set/trials
-  needs 4 "$exp"/xvectors_{"$train_set","$test_set","${test_set}_equalised"}/xvector.scp
+  needs 4 "$exp"/xvectors_{"$backend_set","$test_set","${test_set}_equalised"}/xvector.scp
   # The test speakers, the only ones that the network has not heard, calibrate the model for `verify`.
   # That keeps the order of the scores, so the EER and minDCF do not depend on it.
   submit "$train_cmd" "$exp/log/backend.log" subtools speaker backend --config "$config" "${overrides[@]}" \
-    --held-out "data/$test_set" "$exp/xvectors_$test_set" "$exp/model" "data/$train_set" "$exp/xvectors_$train_set"
+    --held-out "data/$test_set" "$exp/xvectors_$test_set" "$exp/model" "data/$backend_set" "$exp/xvectors_$backend_set"
   for set in "$test_set" "${test_set}_equalised"; do
     submit "$train_cmd" "$exp/log/score_$set.log" \
       subtools speaker score "$exp/model" "$trials" "$exp/xvectors_$set" "$exp/xvectors_$set" "$exp/scores_$set"
