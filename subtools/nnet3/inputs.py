@@ -9,7 +9,7 @@ from subtools.nnet3.descriptors import Descriptor, integer, real, show
 from subtools.nnet3.nnet import AFFINE, IDENTITY, LINEAR, NORM, SUPPORTED, Nnet
 
 REACH = 15  # Frames to either side.
-MOST_VALUES, MOST_STEPS = 50_000_000, 300  # Bound the work, however the nodes refer to each other.
+MOST_VALUES, MOST_STEPS = 15_000_000, 300  # Bound the work, however the nodes refer to each other.
 
 
 class Folded(NamedTuple):

@@ -4,6 +4,8 @@ from subtools.errors import UserError
 from subtools.nnet3.descriptors import Descriptor, show
 from subtools.nnet3.nnet import IDENTITY, SUPPORTED, Component, Nnet
 
+MOST_PASSED = 50  # In a row.
+
 
 class Walk:
     """`at` is the input of the component that was taken last. Nodes that change nothing are passed over."""
@@ -13,7 +15,7 @@ class Walk:
         self.at = self.resolved("output")
 
     def resolved(self, descriptor: Descriptor) -> Descriptor:
-        for _ in range(len(self.nnet.nodes) + 1):
+        for _ in range(MOST_PASSED):
             if not isinstance(descriptor, str) or descriptor in self.nnet.inputs:
                 return descriptor
             if not (node := self.nnet.nodes.get(descriptor)):
@@ -34,8 +36,8 @@ class Walk:
         if not (component := self.peek()) or component.kind not in kinds:
             found = f"component {component.name} ({component.kind}Component)" if component else show(self.at)
             raise UserError(f"{found} feeds {self._last}, where a {kinds[0]}Component belongs; {SUPPORTED}")
-        if (name := show(self.at)) in self._taken:
+        if component.name in self._taken:
             raise component.fault(f"it feeds itself; {SUPPORTED}")
-        self._taken.add(name)
-        self.at, self._last = self.resolved(self.nnet.nodes[name].input), component.name
+        self._taken.add(component.name)
+        self.at, self._last = self.resolved(self.nnet.nodes[str(self.at)].input), component.name
         return component

@@ -10,6 +10,7 @@ from subtools.nnet3.tdnnf import Weights
 from subtools.nnet3.walk import Walk
 
 EPSILON = 1e-5  # Of our batch norms.
+MOST_CONTEXT, LONGEST_PIECE = 1000, 100_000  # Frames. They bound the memory.
 
 
 def convert_xvector(nnet: Nnet) -> tuple[XvectorConfig, Weights, int]:
@@ -49,9 +50,9 @@ def convert_xvector(nnet: Nnet) -> tuple[XvectorConfig, Weights, int]:
         raise pooling.fault("it must give the mean and the standard deviation, and nothing else")
     weights["embedding.weight"], weights["embedding.bias"] = embedding.affine(None, 2 * dim)
     config = XvectorConfig.parse({"layers": layers, "embedding_dim": len(embedding.matrix)}, "the network")
-    if pooling["RightContext"] <= config.context:
-        raise pooling.fault(f"its window is no longer than the network's context, {config.context} frames")
-    return config, weights, pooling["RightContext"]
+    if config.context >= (limit := min(pooling["RightContext"], MOST_CONTEXT)):
+        raise pooling.fault(f"the layers before it cover {config.context} frames, and must stay under {limit}")
+    return config, weights, min(pooling["RightContext"], LONGEST_PIECE)
 
 
 def _offsets(walk: Walk, affine: Component) -> range:

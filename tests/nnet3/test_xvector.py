@@ -56,6 +56,8 @@ def test_long_audio_is_cut_at_the_pooling_window(kaldi, network):
     ("old", "new", "message"),
     [
         ("left-context=0", "left-context=50", "pooling (StatisticsPoolingComponent): it must take every frame"),
+        ("right-context=10000", "right-context=9", "cover 14 frames, and must stay under 9"),
+        ("component=tdnn3.affine", "component=tdnn2.affine", "tdnn2.affine (NaturalGradientAffineComponent): it feeds"),
         ("tdnn1.batchnorm, -2", "tdnn1.batchnorm, -5", "tdnn2.affine takes Append(Offset(tdnn1.batchnorm, -5)"),
         ("input=tdnn5.batchnorm", "input=tdnn5.relu", "tdnn5.relu (RectifiedLinearComponent) feeds extraction"),
     ],
