@@ -11,6 +11,14 @@ from subtools.errors import UserError
 from subtools.files import digest, read_json, write_json
 
 FILE = "outputs.json"
+KALDI_FILE = "kaldi_outputs.json"  # Instead, in an imported model: an `id`, and the pairs of outputs of its `phones`.
+
+
+def outputs_id(folder: Path) -> str | None:
+    """The same for the models that can share a graph."""
+    if (folder / KALDI_FILE).exists():
+        return read_json(folder / KALDI_FILE)["id"]
+    return Biphones.read(folder).id if (folder / FILE).exists() else None
 
 
 @dataclass(frozen=True)

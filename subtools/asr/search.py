@@ -13,7 +13,7 @@ import numpy as np
 from pydantic import Field
 
 from subtools.asr import wer
-from subtools.asr.biphones import FILE, Biphones
+from subtools.asr.biphones import outputs_id
 from subtools.asr.fsts import Fst
 from subtools.asr.lang import RESERVED
 from subtools.data.tables import parse_table
@@ -91,7 +91,7 @@ class Graph:
         record = Record.read(folder)
         if not (path.exists() and record.complete):
             raise UserError(f"{folder}: no decoding graph; `subtools asr graph` makes one")
-        if model and record.outputs and (model / FILE).exists() and record.outputs != Biphones.read(model).id:
+        if model and record.outputs and record.outputs != outputs_id(model):
             raise UserError(f"{folder}: made for a model with other outputs than {model}; run `subtools asr graph`")
         options, fst, words = record.search.updated(**overrides), Fst.read(path), read_symbols(folder / WORDS)
         if (label := fst.arcs["input"].view("<u4").max(initial=0)) > num_outputs:

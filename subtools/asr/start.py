@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from subtools.asr.biphones import FILE, Biphones
+from subtools.asr.biphones import FILE, KALDI_FILE, Biphones
 from subtools.asr.frontend import FrontEndConfig
 from subtools.asr.model import AsrModel
 from subtools.errors import UserError, examples, located
@@ -18,7 +18,6 @@ from subtools.nn.config import TdnnfConfig
 from subtools.training.experiment import differences
 
 Weights = dict[str, np.ndarray]
-PHONES = "kaldi_phones.json"  # In an imported model: the pairs of outputs that each phone has.
 LAST = "output.3."  # The layer with a row for each output.
 
 logger = logging.getLogger(__name__)
@@ -73,7 +72,7 @@ def _sources(folder: Path, outputs: Biphones) -> list[list[tuple[int, int]]]:
         firsts = [[2 * old.unit(left, phone)] if phone in old.monophones else [] for left, phone in units]
         return [[(first, first + 1) for first in found] for found in firsts]
     named: dict[str, list[tuple[int, int]]] = {}
-    for phone, pairs in (read_json(folder / PHONES) if (folder / PHONES).exists() else {}).items():
+    for phone, pairs in (read_json(folder / KALDI_FILE)["phones"] if (folder / KALDI_FILE).exists() else {}).items():
         for name in {phone, re.sub("_[BIES]$", "", phone)}:  # With and without its place in the word.
             named.setdefault(name, []).extend(pairs)
     return [named.get(phone, []) for phone in outputs.phones]

@@ -1,5 +1,6 @@
 """The passes over the training sample, as jobs of the fan-out. Each leaves sums, which add up across jobs."""
 
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -115,7 +116,10 @@ def _pieces(data: DataDir, settings: Pass) -> Iterator[tuple[str, np.ndarray, np
             normalised, raw = (splice(array[times], left + 1 + right) for array in (cmvn.accept(frames), frames))
             history, count = cmvn.speaker_stats, -(-len(frames) // LONGEST)
             for pieces in zip(np.array_split(normalised, count), np.array_split(raw, count)):
-                yield utt, pieces[0][:: settings.stride], pieces[1][:: settings.stride]
+                # Not always from frame 0, or a long stride would see little but leading silence.
+                used = slice(zlib.crc32(utt.encode()) % settings.stride, None, settings.stride)
+                if len(pieces[0][used]):
+                    yield utt, pieces[0][used], pieces[1][used]
 
 
 def _leave(data: DataDir, out: Path, **sums: np.ndarray | float) -> dict[str, Result]:

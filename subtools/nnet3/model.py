@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from subtools.asr import frontend as asr_frontend
+from subtools.asr.biphones import KALDI_FILE, outputs_id
 from subtools.asr.fsts import Fst, write_const
 from subtools.asr.model import AsrModel
-from subtools.asr.search import FST, WORDS, Graph, read_symbols
-from subtools.asr.start import PHONES
+from subtools.asr.search import FST, WORDS, Graph, Record, read_symbols
 from subtools.errors import UserError, located
 from subtools.features.cmvn import SlidingCmvn
 from subtools.features.frontend import FrontEnd
 from subtools.features.options import FeatureOptions
 from subtools.features.vad import EnergyVad
-from subtools.files import staged, write_json
+from subtools.files import digest, staged, write_json
 from subtools.inference.model import GRAPH, WEIGHTS
 from subtools.ivector.extractor import Extractor
 from subtools.nnet3.beside import check_subsampling, read_cmvn
@@ -86,6 +86,13 @@ def _asr_front_end(nnet: Nnet, source: Path, features: FeatureOptions, folder: P
         raise UserError(f"{source}: it takes {takes}, but {given}")
     check_subsampling(source.parent)
     cmvn, stats = read_cmvn(source.parent, features.dim)
+    if not cmvn and not (path := source.with_name("cmvn_opts")).exists():
+        if nnet.transitions and extractor and extractor.normalised_stats:
+            raise UserError(
+                f"{path}: no such file, but {folder} is for a model with online CMVN. Put cmvn_opts, online_cmvn and "
+                "global_cmvn.stats beside the network, or if it takes no CMVN, a cmvn_opts with --norm-means=false"
+            )
+        logger.warning(f"{path}: no such file, so the network gets features without CMVN, as it would in Kaldi")
     ivectors = asr_frontend.IvectorConfig() if extractor else None
     config = asr_frontend.FrontEndConfig(features=features, cmvn=cmvn, ivectors=ivectors)
     with located(folder):
@@ -126,13 +133,13 @@ def _moments(frontend: asr_frontend.FrontEnd) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _name_outputs(transitions: Transitions, source: Path, graph: Path | None, folder: Path, outputs: int) -> None:
-    """Record each phone's outputs for fine-tuning, if there is a phones.txt beside the network or the graph."""
+    """For checking graphs and, with a phones.txt beside the network or the graph, for fine-tuning."""
     if (highest := max((max(pair) for pairs in transitions.phones.values() for pair in pairs), default=0)) >= outputs:
         raise UserError(f"{source}: the transition model has {highest + 1} outputs, but the network {outputs}")
     places = [source.parent, *([graph.parent if graph.is_file() else graph] if graph else [])]
-    if found := [path for place in places for path in place.glob("phones.txt")]:
-        names = read_symbols(found[0])
-        write_json(folder / PHONES, {names[n]: sorted(pairs) for n, pairs in transitions.phones.items() if n in names})
+    names = next((read_symbols(path) for place in places for path in place.glob("phones.txt")), {})
+    phones = {names[phone]: sorted(pairs) for phone, pairs in transitions.phones.items() if phone in names}
+    write_json(folder / KALDI_FILE, {"id": digest(transitions.outputs.tolist()), "phones": phones})
 
 
 def _convert_graph(nnet: Nnet, source: Path, graph: Path, folder: Path, outputs: int) -> None:
@@ -147,6 +154,7 @@ def _convert_graph(nnet: Nnet, source: Path, graph: Path, folder: Path, outputs:
     folder.mkdir()
     shutil.copyfile(path.with_name(WORDS), folder / WORDS)
     write_const(replace(fst, arcs=arcs).native(), folder / FST)
+    Record(outputs=outputs_id(folder.parent)).write(folder)
     try:
         Graph.read(folder, None, outputs)
     except UserError as error:

@@ -92,6 +92,18 @@ def test_the_sample_is_bounded(train_data):
     assert 3000 <= Extractor.read(Path("ie")).global_stats[0, -1] < 3300
 
 
+def test_a_thinned_sample_is_not_made_of_first_frames():
+    rng = np.random.default_rng(0)
+    features = {f"u{number}": rng.normal(0, 3, (100, 13)).astype(np.float32) for number in range(600)}
+    for frames in features.values():
+        frames[:4] = rng.normal(-20, 0.01, (4, 13))
+    write("data/utt2spk", {utt: utt for utt in features})
+    kaldiio.save_ark("feats.ark", features, scp="data/feats.scp")
+    messages = subtools(*SMALL, "--num-gauss=2", "--nj=2", "data", "ie")
+    # The PCA leaves 40 dimensions of variance 1, for which a single Gaussian gives -56.8.
+    assert float(messages.partition("UBM, iteration 1: ")[2].split()[0]) > -60
+
+
 def test_silence_single_frames_and_one_long_recording_can_be_trained_on(train_data):
     long = np.concatenate([*arrays(train_data / "feats.scp").values()])
     Path("data").mkdir()

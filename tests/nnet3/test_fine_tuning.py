@@ -53,6 +53,8 @@ def test_kaldis_recogniser_learns_our_outputs_from_a_few_utterances(imported, an
     subtools("asr", "decode", "exp/model", an4_data / "test", "decoded")
     assert float(subtools("asr", "wer", an4_data / "test", "decoded").split()[1]) < 25
     assert AsrModel.read(Path("exp/model")).frontend.id == AsrModel.read(imported).frontend.id
+    for model, other in ((imported, "exp/model"), ("exp/model", imported)):
+        assert "with other outputs" in refused("asr", "decode", "--graph", f"{other}/graph", model, "train", "mixed")
 
     again = network_at_the_start("start_from=exp/model")  # One of ours keeps its output layer too.
     assert relative_rms(outputs(again, (40, 30)), outputs(network_of("exp/model"), (40, 30))) < 1e-4

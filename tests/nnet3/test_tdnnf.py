@@ -120,7 +120,7 @@ def test_cmvn_by_speaker_decodes_but_is_not_live(copy, import_an4, data):
     ("files", "expected"),
     [
         ({"chain/online_cmvn": None, "chain/cmvn_opts": "--norm-means=false --norm-vars=false"}, None),
-        ({"chain/online_cmvn": None, "chain/cmvn_opts": None}, None),
+        ({"chain/online_cmvn": None, "chain/cmvn_opts": None, "extractor/online_cmvn_iextractor": None}, None),
         ({"conf/online_cmvn.conf": "--cmn-window=300\n--norm-vars=true"}, (300, True)),
         ({"chain/cmvn_opts": "--config conf/online_cmvn.conf --cmn-window=700\r\n"}, (700, False)),
         ({"chain/cmvn_opts": None, "chain/conf/online_cmvn.conf": "--norm-vars=true"}, (600, True)),
@@ -160,6 +160,9 @@ def test_parts_that_do_not_belong_together_are_refused(kaldi, an4, copy, import_
     assert "dimension 30, but --ivector-extractor is missing" in refused(*import_an4()[:6])
     kaldi(f"printf '0 1 9999 1\\n1\\n' | fstcompile > {copy}/graph/HCLG.fst")
     assert "made for another model" in refused(*import_an4(copy))
+    for name in ("cmvn_opts", "online_cmvn"):
+        (copy / "chain" / name).unlink()
+    assert "is for a model with online CMVN" in refused(*import_an4(copy))
     command = network(tdnnf(**SMALL))
     assert "--graph needs the transition model" in refused(*command, "--graph", an4 / "graph")
     assert "it takes no i-vectors" in refused(*command, "--ivector-extractor", an4 / "extractor")
