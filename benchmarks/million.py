@@ -9,7 +9,6 @@ import shlex
 import sys
 from pathlib import Path
 
-import numpy as np
 import soundfile
 from harness import ROOT, race, shell, workspace
 

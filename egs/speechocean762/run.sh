@@ -49,6 +49,7 @@ fi
 
 if stage 4 "Extract embeddings"; then
   needs 3 "$exp/model"
+  needs 0 "data/${test_set}_equalised/wav.scp"
   embed=(subtools speaker embed "${device[@]}" --nj "$nj" --cmd "$decode_cmd" "$exp/model")
   "${embed[@]}" --config "$config" "${overrides[@]}" "data/$backend_set" "$exp/xvectors_$backend_set"
   for set in "$test_set" "${test_set}_equalised"; do

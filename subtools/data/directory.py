@@ -123,6 +123,8 @@ class DataDir:
         if "utt2spk" not in self.tables:
             return {utt: utt for utt in self.utterances}
         table = self.tables["utt2spk"]
+        if list(table) == self.utterances:
+            return table
         if missing := [utt for utt in self.utterances if utt not in table]:
             raise UserError(f"{self.path / 'utt2spk'}: no speaker for {examples(missing)}; run utils/fix_data_dir.sh")
         return {utt: table[utt] for utt in self.utterances}

@@ -12,14 +12,14 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, get_type_hints
 
 from pydantic import BaseModel
 
 from subtools.data.directory import DataDir, Keyed
-from subtools.data.stamps import file_stamps
+from subtools.data.stamps import inputs_digest
 from subtools.data.tables import Table, write_table
 from subtools.errors import UserError, describe, examples
 from subtools.files import check_format, digest, locked, read_json, remove, remove_partials, staged, write_json
@@ -38,7 +38,13 @@ Work = Callable[[DataDir, Path, Any], dict[str, Result]]
 @dataclass(frozen=True)
 class Output:
     folder: Path
-    results: dict[str, Result]  # Without the skipped utterances.
+    utterances: list[str]
+
+    @cached_property
+    def results(self) -> dict[str, Result]:
+        """Without the skipped utterances."""
+        results = _read_results(self.folder)
+        return {utt: results[utt] for utt in self.utterances if "skipped" not in results[utt]}
 
     def column(self, name: str) -> dict[str, Any]:
         return {utt: result[name] for utt, result in self.results.items()}
@@ -66,11 +72,11 @@ def fan_out(
     """
     record = {"format": FORMAT, "work": f"{work.__module__}:{work.__name__}", **settings.model_dump(mode="json")}
     inputs = data.only(*data.tables.keys() - shortcuts)
-    folder = stem.absolute().with_name(f"{stem.name}.{digest(record, inputs.tables, file_stamps(inputs))}")
+    folder = stem.absolute().with_name(f"{stem.name}.{digest(record, inputs_digest(inputs))}")
     with locked(folder.with_name(f".{folder.name}.lock")):
         if _is_whole(folder):
             logger.info(f"{data.path}: {stem.name} is up to date")
-            return _collect(folder, folder, data)
+            return Output(folder, data.utterances)
         remove(folder)  # Someone has deleted a part of it.
         remove_partials(folder.parent, folder.name)
         if warm_up and jobs.here:
@@ -79,7 +85,8 @@ def fan_out(
             write_json(partial / "record.json", record)
             _run(partial, data.split(jobs.nj, keep), log, jobs.cmd)
             write_json(partial / "files.json", sorted(file.name for file in partial.iterdir()))
-            return _collect(partial, folder, data, skip_list=log.with_name(f"{log.name}.skipped"))
+            _check_results(_read_results(partial), folder, data, skip_list=log.with_name(f"{log.name}.skipped"))
+    return Output(folder, data.utterances)
 
 
 def _is_whole(folder: Path) -> bool:
@@ -121,27 +128,26 @@ def run_job(folder: Path, job: int) -> int:
     return 0
 
 
-def _collect(source: Path, folder: Path, data: DataDir, skip_list: Path | None = None) -> Output:
-    results: dict[str, Result] = {}
-    for file in source.glob("[0-9]*.json"):
-        results |= read_json(file)
+def _read_results(folder: Path) -> dict[str, Result]:
+    return {utt: result for file in folder.glob("[0-9]*.json") for utt, result in read_json(file).items()}
+
+
+def _check_results(results: dict[str, Result], folder: Path, data: DataDir, skip_list: Path) -> None:
     if missing := [utt for utt in data.utterances if utt not in results]:
         raise UserError(f"{folder}: the jobs returned nothing for {examples(missing)}")
     skipped = {utt: result["skipped"] for utt, result in results.items() if "skipped" in result}
-    if skip_list:
-        notes = Counter(note for result in results.values() for note in result.get("notes", ()))
-        if notes:
-            logger.info(
-                f"{data.path}: of {len(results)} utterances, " + "; ".join(f"{n} {note}" for note, n in notes.items())
-            )
-        skip_list.unlink(missing_ok=True)
-        if skipped:
-            write_table(skip_list, skipped)
-            message = f"{data.path}: skipped {len(skipped)} of {len(results)} utterances, listed in {skip_list}"
-            if len(skipped) > MOST_SKIPPED * len(results):
-                raise UserError(f"{message}; that is over {MOST_SKIPPED:.0%} ({next(iter(skipped.values()))})")
-            logger.warning(message)
-    return Output(folder, {utt: results[utt] for utt in data.utterances if utt not in skipped})
+    notes = Counter(note for result in results.values() for note in result.get("notes", ()))
+    if notes:
+        logger.info(
+            f"{data.path}: of {len(results)} utterances, " + "; ".join(f"{n} {note}" for note, n in notes.items())
+        )
+    skip_list.unlink(missing_ok=True)
+    if skipped:
+        write_table(skip_list, skipped)
+        message = f"{data.path}: skipped {len(skipped)} of {len(results)} utterances, listed in {skip_list}"
+        if len(skipped) > MOST_SKIPPED * len(results):
+            raise UserError(f"{message}; that is over {MOST_SKIPPED:.0%} ({next(iter(skipped.values()))})")
+        logger.warning(message)
 
 
 def record_beside(archive: str) -> dict[str, Any] | None:

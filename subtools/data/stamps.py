@@ -1,24 +1,38 @@
 """Telling whether the files behind a data directory have changed, by their sizes and times."""
 
+import hashlib
 import os
 import re
 import stat
 import zlib
-from contextlib import suppress
+from collections.abc import Iterable
 
 from subtools.data.audio import is_command, split_offset
 from subtools.data.directory import DataDir
 
+BLOCK = 10_000  # Lines at a time.
+
 Stamps = dict[str, tuple[int, int]]
 
 
-def file_stamps(data: DataDir) -> Stamps:
-    """Of all that the script files name."""
-    entries = {entry for name, table in data.tables.items() if name.endswith(".scp") for entry in table.values()}
-    stamps = _stamps({_file(entry) for entry in entries if not is_command(entry)})
+def inputs_digest(data: DataDir) -> str:
+    """Of the tables, in any order of their lines, and of the sizes and times of all that the script files name."""
+    total = hashlib.sha256()
+    for name, table in sorted(data.tables.items()):
+        keys = sorted(table)
+        for first in range(0, len(keys), BLOCK):
+            entries = list(map(table.__getitem__, block := keys[first : first + BLOCK]))
+            total.update("\0".join([name, *block, *entries, ""]).encode(errors="surrogatepass"))
+            if name.endswith(".scp"):
+                total.update(repr(_entry_stamps(entries)).encode())
+    return total.hexdigest()
+
+
+def _entry_stamps(entries: list[str]) -> list[tuple[int, int]]:
+    stamps = _stamps(dict.fromkeys(_file(entry) for entry in entries if not is_command(entry)))
     for command in filter(is_command, entries):
-        stamps |= _command_stamps(command)
-    return stamps
+        stamps |= sorted(_command_stamps(command).items())
+    return list(stamps.values())
 
 
 def fingerprint(data: DataDir, utt: str) -> str | None:
@@ -32,6 +46,8 @@ def fingerprint(data: DataDir, utt: str) -> str | None:
 
 
 def _file(entry: str) -> str:
+    if entry[-1:] not in "0123456789]":  # The usual case, without the cost of a pattern.
+        return entry
     return split_offset(re.sub(r"\[[\d:,]*\]$", "", entry))[0]
 
 
@@ -46,10 +62,13 @@ def _command_stamps(command: str) -> Stamps:
     return {"unknown": (0, int.from_bytes(os.urandom(8)))}
 
 
-def _stamps(names: set[str]) -> Stamps:
+def _stamps(names: Iterable[str]) -> Stamps:
     stamps = {}
     for name in names:
-        with suppress(OSError):
-            if stat.S_ISREG((status := os.stat(name)).st_mode):  # noqa: PTH116
-                stamps[name] = (status.st_size, status.st_mtime_ns)
+        try:
+            status = os.stat(name)  # noqa: PTH116
+        except OSError:
+            continue
+        if stat.S_ISREG(status.st_mode):
+            stamps[name] = (status.st_size, status.st_mtime_ns)
     return stamps

@@ -1,6 +1,8 @@
 """Kaldi's text tables: an id, white space, and the rest of the line."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from operator import methodcaller
 from pathlib import Path
 
 from subtools.errors import UserError
@@ -22,6 +24,11 @@ def parse_table(
     `fields` is how many words may follow an id; with None the rest of the line is kept as it is, for paths.
     `allow_repeats` lets the same line stand twice; one id with two values is always an error.
     """
+    if fields is None or 1 in fields:  # Most tables have one value for each id, and so need no loop in Python.
+        lines = list(filter(None, map(str.strip, text.split("\n"))))
+        with suppress(ValueError):
+            if len(pairs := dict(map(methodcaller("split", None, 1 if fields is None else -1), lines))) == len(lines):
+                return pairs
     table: Table = {}
     for number, line in numbered_lines(text):
         key, *rest = line.split(None, 1 if fields is None else -1)

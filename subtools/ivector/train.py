@@ -13,7 +13,7 @@ from subtools.data.archives import Location, as_features, load
 from subtools.data.directory import DataDir
 from subtools.data.fanout import Work, fan_out
 from subtools.data.objects import encode_object
-from subtools.data.stamps import file_stamps
+from subtools.data.stamps import inputs_digest
 from subtools.errors import UserError, located
 from subtools.features.stored import origin
 from subtools.files import digest, locked, read_json, remove, write_json
@@ -37,7 +37,7 @@ def train_extractor(data: DataDir, folder: Path, options: TrainOptions, jobs: Jo
     """Train on feats.scp, unless `folder` holds that very extractor. Any other moves to FOLDER/backup.N at the end."""
     data.require("feats.scp")
     data = data.only("feats.scp", "utt2spk")
-    inputs = digest(options.model_dump(mode="json"), data.tables, file_stamps(data))
+    inputs = digest(options.model_dump(mode="json"), inputs_digest(data))
     with locked(folder / ".lock"):
         with suppress(UserError, OSError):
             record = read_json(folder / RECORD)

@@ -2,8 +2,7 @@
 task: speaker
 
 frontend:
-  # Below the pitch of a voice there is only the recording device's rumble.
-  features: {type: fbank, num_mel_bins: 80, low_freq: 120, high_freq: -400}
+  features: {type: fbank, num_mel_bins: 80, high_freq: -400}
   cmvn: {type: sliding, cmn_window: 1000, center: true}
   vad: {vad_energy_threshold: 5.5, vad_frames_context: 2, vad_proportion_threshold: 0.12}
 
