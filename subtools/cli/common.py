@@ -1,11 +1,15 @@
 """What the command groups share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 from typer import Argument, Option
 
+if TYPE_CHECKING:
+    from subtools.options import Options
+
+Kind = TypeVar("Kind", bound="Options")
 Data = Annotated[Path, Argument(help="A data directory.")]
 ModelDir = Annotated[Path, Argument(help="A model directory.")]
 Config = Annotated[Path, Argument(help="An experiment's YAML file.")]
@@ -36,10 +40,20 @@ def command_group() -> typer.Typer:
     )
 
 
-def split_flags(arguments: list[str], usage: str) -> tuple[list[str], list[str]]:
-    """Kaldi's `--name=value` flags, and the other arguments, which must match `usage`. Those in [] are optional."""
-    flags = [word for word in arguments if word.startswith("--")]
-    others = [word for word in arguments if not word.startswith("--")]
+def split_flags(arguments: list[str], usage: str, kind: type[Kind], conf: Path | None) -> tuple[Kind, list[str]]:
+    """Options from a Kaldi option file and flags, and the other arguments, which must match `usage` ([] is optional).
+
+    A flag is `--name=value` or `--name value`, and a switch needs no value.
+    """
+    words: list[str] = []
+    for word in arguments:
+        if words and words[-1].startswith("--") and "=" not in words[-1] and not word.startswith("--"):
+            field = kind.model_fields.get(words[-1][2:].replace("-", "_"))
+            if word in ("true", "false") or not (field and field.annotation is bool):
+                word = f"{words.pop()}={word}"
+        words.append(word)
+    options = kind.from_conf(conf, [word for word in words if word.startswith("--")])
+    others = [word for word in words if not word.startswith("--")]
     if not len(usage.split()) - usage.count("[") <= len(others) <= len(usage.split()):
         raise typer.BadParameter(f"expected [--name=value]... {usage}")
-    return flags, others
+    return options, others

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, BadParameter, Option
 
 from subtools.cli import feats_filters
-from subtools.cli.common import KALDI_FLAGS, Cmd, Config, Data, Nj, Overrides, command_group, split_flags
+from subtools.cli.common import KALDI_FLAGS, Cmd, Config, Data, Kind, Nj, Overrides, command_group, split_flags
 from subtools.cli.feats_filters import Conf
 from subtools.features.cmvn_step import StatsSettings, make_cmvn_stats
 from subtools.features.options import FbankOptions, MfccOptions
@@ -24,10 +24,10 @@ app.add_typer(feats_filters.app)
 StepArguments = Annotated[list[str], Argument(metavar=f"[--name=value]... {STEP}")]
 
 
-def _step(arguments: list[str]) -> tuple[list[str], Path, Path | None, Path | None]:
-    flags, (data, *folders) = split_flags(arguments, STEP)
+def _step(arguments: list[str], kind: type[Kind], conf: Path | None) -> tuple[Kind, Path, Path | None, Path | None]:
+    options, (data, *folders) = split_flags(arguments, STEP, kind, conf)
     log_dir, archive_dir = [*map(Path, folders), None, None][:2]
-    return flags, Path(data), log_dir, archive_dir
+    return options, Path(data), log_dir, archive_dir
 
 
 def _feature_command(kind: type[FbankOptions | MfccOptions]) -> Callable[..., None]:
@@ -40,8 +40,8 @@ def _feature_command(kind: type[FbankOptions | MfccOptions]) -> Callable[..., No
         write_utt2num_frames: Annotated[str, Option(metavar="true|false")] = "true",
         write_utt2dur: Annotated[str, Option(metavar="true|false")] = "true",
     ) -> None:
-        flags, data, log_dir, archive_dir = _step(arguments)
-        settings = FeatureSettings(features=kind.from_conf(config, flags), compress=_boolean(compress))
+        options, data, log_dir, archive_dir = _step(arguments, kind, config)
+        settings = FeatureSettings(features=options, compress=_boolean(compress))
         make_features(
             data, settings, Jobs(nj, cmd), log_dir, archive_dir, _boolean(write_utt2num_frames), _boolean(write_utt2dur)
         )
@@ -66,8 +66,8 @@ app.command("mfcc", help="Compute MFCC features: DATA/feats.scp.", context_setti
 @app.command(context_settings=KALDI_FLAGS)
 def vad(arguments: StepArguments, config: Conf = None, nj: Nj = 1, cmd: Cmd = LOCAL) -> None:
     """Decide from its energy whether each frame is speech: DATA/vad.scp."""
-    flags, data, log_dir, archive_dir = _step(arguments)
-    make_vad(data, EnergyVad.from_conf(config, flags), Jobs(nj, cmd), log_dir, archive_dir)
+    options, data, log_dir, archive_dir = _step(arguments, EnergyVad, config)
+    make_vad(data, options, Jobs(nj, cmd), log_dir, archive_dir)
 
 
 @app.command()

@@ -27,8 +27,7 @@ def apply_cmvn(
     utt2spk: Annotated[str, Option(metavar="ark:FILE", help="For statistics by speaker.")] = "",
 ) -> None:
     """Normalise features. STATS is an rspecifier, or one matrix for all. Takes --norm-means, --norm-vars."""
-    flags, (source, rspecifier, wspecifier) = split_flags(arguments, f"STATS {PIPE}")
-    options = cmvn.CmvnOptions.from_conf(config, flags)
+    options, (source, rspecifier, wspecifier) = split_flags(arguments, f"STATS {PIPE}", cmvn.CmvnOptions, config)
     speakers = read_text_specifier(utt2spk) if utt2spk else None
     shared = None if is_specifier(source) else read_object(source)
     table = dict(read_specifier(source)) if shared is None else {}
@@ -47,8 +46,7 @@ def apply_cmvn_sliding(
     arguments: Annotated[list[str], Argument(metavar=f"[--name=value]... {PIPE}")], config: Conf = None
 ) -> None:
     """Normalise over a sliding window. Takes --cmn-window, --min-cmn-window, --center, --norm-vars."""
-    flags, (rspecifier, wspecifier) = split_flags(arguments, PIPE)
-    normalise = cmvn.SlidingCmvn.from_conf(config, flags)
+    normalise, (rspecifier, wspecifier) = split_flags(arguments, PIPE, cmvn.SlidingCmvn, config)
     transform_archive(rspecifier, lambda _, features: normalise(features), wspecifier)
 
 
@@ -62,8 +60,10 @@ def apply_cmvn_online(
 
     Takes --cmn-window, --speaker-frames, --global-frames, --norm-means, --norm-vars, --skip-dims.
     """
-    flags, (source, rspecifier, wspecifier) = split_flags(arguments, f"GLOBAL_STATS {PIPE}")
-    options, global_stats = OnlineCmvnOptions.from_conf(config, flags), read_object(source)
+    options, (source, rspecifier, wspecifier) = split_flags(
+        arguments, f"GLOBAL_STATS {PIPE}", OnlineCmvnOptions, config
+    )
+    global_stats = read_object(source)
     with located(source):
         options.check(global_stats)
     speakers = ungroup(read_text_specifier(spk2utt), spk2utt) if spk2utt else {}

@@ -33,18 +33,6 @@ def _listed(model: type[Options]) -> str:
     )
 
 
-def _joined(arguments: list[str], model: type[Options]) -> list[str]:
-    """Turn `--name value` into `--name=value`. A switch needs no value."""
-    words: list[str] = []
-    for word in arguments:
-        if words and words[-1].startswith("--") and "=" not in words[-1] and not word.startswith("--"):
-            field = model.model_fields.get(words[-1][2:].replace("-", "_"))
-            if word in ("true", "false") or not (field and field.annotation is bool):
-                word = f"{words.pop()}={word}"
-        words.append(word)
-    return words
-
-
 @app.command(context_settings=KALDI_FLAGS, epilog=_listed(TrainOptions))
 def train(
     arguments: Annotated[list[str], Argument(metavar=TRAIN)],
@@ -54,9 +42,9 @@ def train(
     cmd: Cmd = LOCAL,
 ) -> None:
     """Train an i-vector extractor on DATA/feats.scp, and write it in Kaldi's files."""
-    flags, (data, folder) = split_flags(_joined(arguments, TrainOptions), TRAIN)
+    options, (data, folder) = split_flags(arguments, TRAIN, TrainOptions, config)
     cmvn = OnlineCmvnOptions.from_conf(online_cmvn_config)
-    options = TrainOptions.from_conf(config, flags).model_copy(update={"cmvn": cmvn})
+    options = options.model_copy(update={"cmvn": cmvn})
 
     from subtools.ivector.train import train_extractor
 
@@ -74,8 +62,7 @@ def extract(
     cmd: Cmd = LOCAL,
 ) -> None:
     """Estimate online i-vectors for DATA/feats.scp: OUT/ivector_online.scp."""
-    flags, (path, folder, out) = split_flags(_joined(arguments, StepOptions), EXTRACT)
-    step = StepOptions.from_conf(config, flags)
+    step, (path, folder, out) = split_flags(arguments, EXTRACT, StepOptions, config)
     options = ExtractOptions(**step.model_dump(exclude={"compress", "use_vad"}))
     data = DataDir.read(Path(path), ["feats.scp", "utt2spk", *["vad.scp"] * step.use_vad])
 

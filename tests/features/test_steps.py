@@ -132,3 +132,9 @@ def test_a_recipe_keeps_another_tools_vad(data):
     kaldiio.save_ark("mine.ark", {utt: 1 - voiced for utt, voiced in ours.items()}, scp=str(data / "vad.scp"))
     subtools("feats", "from-config", "c.yaml", data)
     assert_same_arrays(arrays(data / "vad.scp"), arrays("mine.ark"), 0)
+
+
+def test_flags_take_their_value_either_way(data):
+    subtools("feats", "fbank", "--num-mel-bins", 11, "--use-energy", data, "--snip-edges", "false", "--low-freq=50")
+    assert arrays(data / "feats.scp")["s0-0"].shape == (100, 12)
+    assert "unknown option --use-energi" in refused("feats", "fbank", "--use-energi", data)
