@@ -44,9 +44,11 @@ class NetworkStream:
         self._done = 0  # Outputs.
         self._state: list[np.ndarray] = []
 
-    def accept(self, inputs: Inputs) -> np.ndarray:
-        """The (time, outputs) of the chunks that these inputs complete."""
+    def accept(self, inputs: Inputs, wait: bool = False) -> np.ndarray:
+        """The (time, outputs) of the chunks that these inputs complete. With `wait`, they come with the next call's."""
         self._kept = kept = Inputs.join([self._kept, inputs]) if self._kept else inputs
+        if wait:
+            return self._no_outputs
         ready = self._dropped + min(len(kept.feats), len(kept.ivectors) * self._period)
         possible = math.ceil((ready - self._right) / self._step)
         outputs = self._advance(kept, possible - possible % self._least)

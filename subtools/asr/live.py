@@ -12,7 +12,7 @@ from subtools.asr.model import AsrModel
 from subtools.asr.recognition import Recognition
 from subtools.asr.search import Graph
 from subtools.asr.segments import Segment
-from subtools.data.sounds import NO_SAMPLES, Samples, SampleStream, Sound, sound_blocks
+from subtools.data.sounds import Samples, SampleStream, Sound, sound_blocks
 from subtools.errors import UserError
 from subtools.features.extractor import Extractor, FeatureStream
 from subtools.inference.devices import Precision
@@ -51,7 +51,7 @@ class Recogniser:
         features, recognition = self.begin(Speaker())
         for block in sound_blocks(sound, rate, self.rate, self.channel if channel is None else channel):
             yield from recognition.accept(features.accept(block).features)
-        yield from recognition.accept(features.finish().features) + recognition.finish()
+        yield from recognition.finish(features.finish().features)
 
     def transcribe(self, sound: Sound, rate: float | None = None, channel: int | None = None) -> str:
         return " ".join(segment.text for segment in self.segments(sound, rate, channel))
@@ -86,9 +86,8 @@ class Stream:
 
     def finish(self) -> str:
         """The utterance's final text. What is accepted after this is the same speaker's next utterance."""
-        self._take([self._samples.finish()])
-        self._work()
-        self._record(self._recognition.accept(self._features.finish().features) + self._recognition.finish())
+        last = self._features.accept(np.concatenate([*self._waiting, self._samples.finish()]))
+        self._record(self._recognition.finish(np.concatenate([last.features, self._features.finish().features])))
         text, self.segments, self.speaker = self._text.rstrip(), self._segments, self._recognition.speaker
         self._begin()
         return text
@@ -96,7 +95,8 @@ class Stream:
     def _begin(self) -> None:
         self._samples = SampleStream(self._recogniser.rate, self._recogniser.channel)
         self._features, self._recognition = self._recogniser.begin(self.speaker)
-        self._waiting, self._count = [NO_SAMPLES], 0
+        self._waiting: list[np.ndarray] = []
+        self._count = 0
         self._segments: list[Segment] = []
         self._text = ""
 
@@ -105,11 +105,8 @@ class Stream:
             self._waiting.append(block)
             self._count += len(block)
             if self._count >= self._enough:
-                self._work()
-
-    def _work(self) -> None:
-        samples, self._waiting, self._count = np.concatenate(self._waiting), [NO_SAMPLES], 0
-        self._record(self._recognition.accept(self._features.accept(samples).features))
+                samples, self._waiting, self._count = np.concatenate(self._waiting), [], 0
+                self._record(self._recognition.accept(self._features.accept(samples).features))
 
     def _record(self, segments: list[Segment]) -> None:
         self._segments += segments

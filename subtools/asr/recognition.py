@@ -5,7 +5,7 @@ import bisect
 import numpy as np
 
 from subtools.asr.chunks import ChunkOptions, NetworkStream
-from subtools.asr.frontend import FrontEnd, FrontEndStream, Inputs, Speaker
+from subtools.asr.frontend import FrontEnd, FrontEndStream, Speaker
 from subtools.asr.model import AsrModel
 from subtools.asr.muted import SoundFinder
 from subtools.asr.search import Graph
@@ -13,6 +13,7 @@ from subtools.asr.segments import Segment, Segmenter
 from subtools.inference.engines import Engine
 
 REVIEW = 150  # Frames from one look at the adaptation to the next.
+FEW = 18  # Frames that can wait for the next piece.
 
 
 class Recognition:
@@ -41,10 +42,12 @@ class Recognition:
         """The words after the last segment."""
         return self._chain.segmenter.partial() if self._chain else ""
 
-    def finish(self) -> list[Segment]:
-        return self._advance(*self._sounds.finish()) + self._end_chain()
+    def finish(self, frames: np.ndarray | None = None) -> list[Segment]:
+        """Giving the last frames here spares a call of the network."""
+        stretches = [*(() if frames is None else self._sounds.accept(frames)), self._sounds.finish()]
+        return [segment for stretch in stretches for segment in self._advance(*stretch, True)] + self._end_chain()
 
-    def _advance(self, time: int, frames: np.ndarray) -> list[Segment]:
+    def _advance(self, time: int, frames: np.ndarray, is_last: bool = False) -> list[Segment]:
         gap = time - self._given - self._gaps[-1][1] if self._chain else 0
         segments = self._end_chain() if gap * self._shift >= self._graph.options.pause else []
         if not len(frames):
@@ -57,7 +60,7 @@ class Recognition:
         elif gap:
             self._gaps.append((self._given, time - self._given))
         self._given += len(frames)
-        return segments + self._timed(self._chain.accept(frames))
+        return segments + self._timed(self._chain.accept(frames, is_last))
 
     def _end_chain(self) -> list[Segment]:
         if not (chain := self._chain):
@@ -91,30 +94,29 @@ class Chain:
         self._review_every = -(-REVIEW // frontend.config.period) * frontend.config.period
         self._since_review, self._has_spoken = 0, False
 
-    def accept(self, frames: np.ndarray) -> list[Segment]:
-        segments = []
+    def accept(self, frames: np.ndarray, is_last: bool) -> list[Segment]:
+        """A call of the network costs almost as much for one frame as for twenty, so a piece gets one if it can."""
+        segments, has_run = [], False
         while len(frames):
             if self._since_review == self._review_every:
                 self._since_review = 0
                 if self._has_spoken or self.segmenter.is_idle():
-                    segments += self._search(self._inputs.finish())
+                    self._network.accept(self._inputs.finish(), wait=True)
                     self._adapt()
             room = self._review_every - self._since_review
             head, frames = frames[:room], frames[room:]
-            segments += self._search(self._inputs.accept(head))
-            self._since_review += len(head)
+            wait = len(head) < room and (is_last or (has_run and len(head) < FEW))
+            ended = self.segmenter.accept(self._network.accept(self._inputs.accept(head), wait))
+            segments += ended
+            self._has_spoken |= bool(ended)
+            self._since_review, has_run = self._since_review + len(head), True
         return segments
 
     def finish(self) -> list[Segment]:
-        segments = self._search(self._inputs.finish())
-        segments += self.segmenter.accept(self._network.finish()) + self.segmenter.finish()
+        self._network.accept(self._inputs.finish(), wait=True)
+        segments = self.segmenter.accept(self._network.finish()) + self.segmenter.finish()
         self._has_spoken |= bool(segments)
         self._adapt()
-        return segments
-
-    def _search(self, inputs: Inputs) -> list[Segment]:
-        segments = self.segmenter.accept(self._network.accept(inputs))
-        self._has_spoken |= bool(segments)
         return segments
 
     def _adapt(self) -> None:

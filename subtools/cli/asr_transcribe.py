@@ -80,9 +80,14 @@ def _listen(recogniser: "Recogniser", rate: int | None) -> Iterator["Segment"]:
         ended = stream.accept(piece)
         given += len(ended)
         yield from ended
-        piece = sys.stdin.buffer.read1(1 << 20)  # type: ignore[union-attr]
+        try:
+            piece = sys.stdin.buffer.read1(1 << 20)  # type: ignore[union-attr]
+        except KeyboardInterrupt:  # How a microphone is stopped, which should not lose the last words.
+            break
     stream.finish()
     yield from stream.segments[given:]
+    if piece:
+        raise KeyboardInterrupt
 
 
 def _formatted(segments: Iterator["Segment"], name: str, form: str, is_one_of_many: bool) -> Iterator[str]:

@@ -24,6 +24,8 @@ def sound_blocks(sound: Sound, rate: float | None, wanted: float, channel: int =
     A file has its own rate, and its name is never run as a command.
     """
     if isinstance(sound, str | os.PathLike):
+        if Path(sound).is_fifo():
+            raise UserError(f"{sound}: a pipe, but an audio file is needed")
         with closing(Recording(Path(sound))) as recording:
             yield from Audio(recording, 0, recording.length, None).blocks(wanted, channel)
     else:

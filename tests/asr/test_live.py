@@ -9,6 +9,7 @@ import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -236,6 +237,13 @@ def test_transcribe_goes_on_after_a_bad_file(model, said, monkeypatch):
     assert "--pause" in refused("asr", "transcribe", "--pause=0", model, path)
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(content)))
     assert "not raw samples" in refused("asr", "transcribe", model, "-")
+
+
+def test_an_interrupt_prints_the_last_words(model, said, monkeypatch):
+    content = said[0][1].tobytes()
+    reader = Mock(read=Mock(return_value=content[:4]), read1=Mock(side_effect=[content[4:], KeyboardInterrupt]))
+    monkeypatch.setattr(sys, "stdin", Mock(buffer=reader))
+    assert run("asr", "transcribe", model, "-")[:2] == (130, f"{said[0][2]}\n")
 
 
 def test_standard_input_is_answered_while_it_is_open_and_without_torch(model, said):
