@@ -47,5 +47,7 @@ def load(
 
     from subtools.asr.live import Recogniser
     from subtools.asr.model import AsrModel
+    from subtools.asr.search import SearchOptions
 
+    SearchOptions.parse({name: value for name, value in options.items() if name != "graph"}, "subtools.load")
     return Recogniser(AsrModel.read(Path(model)), gpu, precision, threads, **options)

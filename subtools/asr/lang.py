@@ -4,7 +4,7 @@ import logging
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -77,10 +77,13 @@ class Lang:
         return cls(lexicon, options)
 
     def write(self, path: Path) -> None:
+        foreign = [name for name in (LEXICON, "phones.txt", "words.txt") if (path / name).exists()]
+        if foreign and not (path / SETTINGS).exists():
+            raise UserError(f"{path}: holds a {foreign[0]} that this command did not write; choose another folder")
+        write_json(path / SETTINGS, self.options.model_dump())
         write_text(path / LEXICON, self._text)
         write_text(path / "phones.txt", format_symbols(self.phones))
         write_text(path / "words.txt", format_symbols([EPSILON, *self.lexicon]))
-        write_json(path / SETTINGS, self.options.model_dump())
 
     @cached_property
     def _text(self) -> str:
@@ -102,7 +105,7 @@ class Lang:
 
     def pronounce(self, word: str) -> Variants:
         """Empty for a word that the lang does not know."""
-        variants = self.lexicon.get(word) or (spell(word) if self.options.graphemes else {})
+        variants = self.lexicon.get(composed(word)) or (spell(word) if self.options.graphemes else {})
         if not self.options.position_dependent:
             return variants
         return {self._mark_positions(phones): probability for phones, probability in variants.items()}
@@ -123,7 +126,7 @@ class Lang:
 
     def report_unknown(self, transcripts: Iterable[Sequence[str]]) -> None:
         """Log how many words become the unknown word. If most do, this is the wrong lexicon."""
-        counts = Counter(word for words in transcripts for word in words)
+        counts = Counter(composed(word) for words in transcripts for word in words)
         unknown = [word for word, _ in counts.most_common() if word not in self.lexicon and not self.options.graphemes]
         missed, total = sum(counts[word] for word in unknown), counts.total()
         message = f"{missed} of {total} words ({missed / max(total, 1):.2%}) are not in the lexicon"
@@ -134,20 +137,19 @@ class Lang:
 
 def read_lexicon(path: Path, plain: bool = False) -> Lexicon:
     """Lines of `word [probability] phone...`. Unless `plain`, with CMUdict's comments and `word(2)`."""
-    rows = [
-        (number, (line if plain else line.partition(" # ")[0]).split())
-        for number, line in numbered_lines(read_text(path))
-        if plain or not line.startswith(";;;")
-    ]
+    lines = list(numbered_lines(composed(read_text(path))))
+    rows = [(number, line.split()) for number, line in (lines if plain else _entries(lines, path))]
     # A bare 1 may also be the name of a phone.
-    all_numbered = all(len(fields) > 2 and (fields[1] == "1" or _DECIMAL.fullmatch(fields[1])) for _, fields in rows)
+    all_numbered = all(len(fields) > 2 and _is_number(fields[1]) for _, fields in rows)
     lexicon: Lexicon = {}
     for number, (word, *phones) in rows:
         probability = 1.0
         if phones and (all_numbered or _DECIMAL.fullmatch(phones[0])):
             probability = float(phones.pop(0))
-            while phones and _DECIMAL.fullmatch(phones[0]):  # The silence columns of lexiconp_silprob.txt.
-                phones.pop(0)
+            if len(phones) > 3 and all(map(_is_number, phones[:3])) and any(map(_DECIMAL.fullmatch, phones[:3])):
+                del phones[:3]  # The silence columns of lexiconp_silprob.txt.
+            if phones and _DECIMAL.fullmatch(phones[0]):
+                raise UserError(f"{path}:{number}: expected one number or four between {word} and its phones")
         if not phones:
             raise UserError(f"{path}:{number}: the word {word} has no phones")
         if not 0 < probability <= 1:
@@ -162,10 +164,41 @@ def read_lexicon(path: Path, plain: bool = False) -> Lexicon:
     return lexicon
 
 
+def _is_number(field: str) -> bool:
+    return field == "1" or bool(_DECIMAL.fullmatch(field))
+
+
+def _entries(lines: list[tuple[int, str]], path: Path) -> Iterator[tuple[int, str]]:
+    """Without comments. A line that starts with # is an entry only if most of it is phones."""
+    phones = {phone for _, line in lines if not line.startswith("#") for phone in line.split()[1:]}
+    is_tabbed = all("\t" in line for _, line in lines if not line.startswith(("#", ";;;")))
+    for number, line in lines:
+        line = line.partition(" # ")[0]
+        if line.startswith(";;;") or (line.startswith("#") and not _could_be_entry(line.split(), phones)):
+            continue
+        if is_tabbed and not all(map(_is_number, (words := line.partition("\t")[0].split())[1:])):
+            raise UserError(f"{path}:{number}: the word `{' '.join(words)}` has a space; join it with _")
+        yield number, line
+
+
+def _could_be_entry(fields: list[str], phones: set[str]) -> bool:
+    said = [field for field in fields[1:] if not _is_number(field)]
+    return 2 * sum(field in phones for field in said) > len(said)
+
+
+def composed(text: str) -> str:
+    """An accented letter is the same however it was encoded."""
+    return unicodedata.normalize("NFC", text)
+
+
+def is_tag(word: str) -> bool:
+    """Such as <noise> or [laughter]."""
+    return word[0] + word[-1] in ("<>", "[]")
+
+
 def spell(word: str) -> Variants:
-    """A word's characters as its phones. A tag such as <noise> or [laughter] is spoken noise."""
-    is_tag = word[0] + word[-1] in ("<>", "[]")
-    return {(NOISE,) if is_tag else tuple(unicodedata.normalize("NFC", word)): 1.0}
+    """A word's characters as its phones. A tag is spoken noise."""
+    return {(NOISE,) if is_tag(word) else tuple(composed(word)): 1.0}
 
 
 def text_file(path: Path) -> Path:
@@ -178,7 +211,7 @@ def read_texts(path: Path) -> Table:
 
 
 def read_transcripts(path: Path) -> dict[str, list[str]]:
-    return {utt: text.split() for utt, text in read_texts(path).items()}
+    return {utt: composed(text).split() for utt, text in read_texts(path).items()}
 
 
 def format_symbols(symbols: Iterable[str]) -> str:

@@ -48,6 +48,8 @@ class Recogniser:
 
     def segments(self, sound: Sound, rate: float | None = None, channel: int | None = None) -> Iterator[Segment]:
         """Those of a file or of samples, each as soon as it is known."""
+        if channel and not isinstance(sound, str | os.PathLike) and np.ndim(sound) < 2:
+            raise UserError(f"no channel {channel}; the samples have only one")
         features, recognition = self.begin(Speaker())
         for block in sound_blocks(sound, rate, self.rate, self.channel if channel is None else channel):
             yield from recognition.accept(features.accept(block).features)

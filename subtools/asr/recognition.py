@@ -45,7 +45,7 @@ class Recognition:
     def finish(self, frames: np.ndarray | None = None) -> list[Segment]:
         """Giving the last frames here spares a call of the network."""
         stretches = [*(() if frames is None else self._sounds.accept(frames)), self._sounds.finish()]
-        return [segment for stretch in stretches for segment in self._advance(*stretch, True)] + self._end_chain()
+        return [segment for time, last in stretches for segment in self._advance(time, last, True)] + self._end_chain()
 
     def _advance(self, time: int, frames: np.ndarray, is_last: bool = False) -> list[Segment]:
         gap = time - self._given - self._gaps[-1][1] if self._chain else 0

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import kaldialign
 
+from subtools.asr.lang import composed, is_tag
 from subtools.errors import UserError, examples
 
 GAP = "***"
@@ -88,8 +89,8 @@ def _pairs(
         raise UserError(f"no hypothesis for {examples(missing)}")
 
     def symbols(text: str) -> list[str]:
-        words = unicodedata.normalize("NFC", text).split()
-        return list("".join(words)) if characters else words
+        words = composed(text).split()
+        return [part for word in words for part in ([word] if is_tag(word) else word)] if characters else words
 
     return ((utt, symbols(references[utt]), symbols(hypotheses[utt])) for utt in sorted(references))
 

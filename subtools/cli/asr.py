@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
-from subtools.asr.lang import RESERVED, Lang, read_lexicon, read_texts, read_transcripts, spell, text_file
+from subtools.asr.lang import RESERVED, Lang, composed, read_lexicon, read_texts, read_transcripts, spell, text_file
 from subtools.cli import asr_acoustic, asr_transcribe
 from subtools.cli.common import Data, ModelDir, command_group
 from subtools.data.tables import read_table
@@ -70,7 +70,7 @@ def lm(
 
     _keep(text, arpa)
     if no_ids:
-        sentences = [words for line in read_maybe_gzipped(text).split("\n") if (words := line.split())]
+        sentences = [words for line in composed(read_maybe_gzipped(text)).split("\n") if (words := line.split())]
     else:
         sentences = [words for _, words in sorted(read_transcripts(text).items())]
     vocabulary = Lang.read(lang) if lang else None
@@ -115,6 +115,7 @@ def tune(
     from subtools.asr import search
     from subtools.asr.model import AsrModel
     from subtools.data.archives import load
+    from subtools.data.fanout import record_beside
 
     class FromDisk(UserDict[str, Any]):
         def __getitem__(self, utt: str) -> Any:
@@ -125,7 +126,10 @@ def tune(
         raise UserError(f"{outputs / 'output.scp'}: no outputs for {examples(missing)}")
     chosen = sorted(references)[:: max(1, -(-len(references) // max_utterances))]
     folder = graph or model / "graph"
-    loaded = search.Graph.read(folder, model, AsrModel.read(model).description.outputs)
+    described = AsrModel.read(model).description
+    if any((record_beside(scp[utt]) or {}).get("model_id", described.id) != described.id for utt in chosen):
+        raise UserError(f"{outputs}: the outputs are from another model than {model}; run `subtools asr compute`")
+    loaded = search.Graph.read(folder, model, described.outputs)
     with located(data):
         best = search.tune(loaded, FromDisk({utt: scp[utt] for utt in chosen}), references, characters)
     search.store_options(folder.parent if folder.is_file() else folder, **best.model_dump())

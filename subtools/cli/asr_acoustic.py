@@ -81,6 +81,8 @@ def decode(
 
     if any((out / name).exists() for name in ("wav.scp", "feats.scp", "utt2spk")):
         raise BadParameter(f"{out} is a data directory, and the hypotheses would replace its transcripts")
+    if (out / "text").exists() and not any(out.glob("decode.*/record.json")):
+        raise BadParameter(f"{out / 'text'} is not from this command, and the hypotheses would replace it")
     jobs, devices = for_inference(Jobs(nj, cmd), gpu_id, nproc, threads)
     chunks = ChunkOptions(frames_per_chunk=frames_per_chunk, ivector_per_chunk=ivector_per_chunk)
     search = {"beam": beam, "max_active": max_active, "lm_weight": lm_weight, "insertion_penalty": insertion_penalty}

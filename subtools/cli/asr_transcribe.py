@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 app = command_group()
 logger = logging.getLogger(__name__)
 STDIN = "-"
-CONTAINERS = (b"RIFF", b"RF64", b"fLaC", b"OggS", b"NIST", b"ID3\x03", b"ID3\x04")
 
 
 @app.command()
@@ -51,6 +50,8 @@ def transcribe(
         raise BadParameter("subtitles belong to one recording; give one AUDIO, or choose --format json")
     if audio.count(STDIN) > 1:
         raise BadParameter("standard input can be read only once")
+    if channel and STDIN in audio:
+        raise BadParameter("standard input has one channel; --channel is for files")
     search = {"beam": beam, "max_active": max_active, "lm_weight": lm_weight, "insertion_penalty": insertion_penalty}
     recogniser = Recogniser(AsrModel.read(model), gpu_id, precision, threads or 1, graph, pause=pause, **search)
     failed = 0
@@ -70,12 +71,9 @@ def transcribe(
 
 
 def _listen(recogniser: "Recogniser", rate: int | None) -> Iterator["Segment"]:
-    stream, given, piece = recogniser.stream(rate), 0, sys.stdin.buffer.read(4)
-    if piece in CONTAINERS:
-        raise UserError(
-            "standard input holds an audio file, not raw samples; name the file, or convert it as in "
-            f"`ffmpeg -i FILE -f s16le -ac 1 -ar {rate or recogniser.rate:g} -`"
-        )
+    from subtools.data.sounds import HEAD
+
+    stream, given, piece = recogniser.stream(rate), 0, sys.stdin.buffer.read(HEAD)
     while piece:
         ended = stream.accept(piece)
         given += len(ended)

@@ -79,6 +79,9 @@ def read_sets(corpus: Path, out: Path, read: Callable[[Path], DataDir]) -> dict[
         raise UserError(f"{corpus}: the recipe writes there; keep the corpus elsewhere")
     if "train" not in folders:
         raise UserError(f"{corpus}: has a folder {next(iter(folders))}, but none called train")
+    others = sorted(path.name for path in corpus.glob("[!.]*/") if path.name not in SETS)
+    if others and folders["train"] != corpus:
+        logger.warning(f"{corpus}: only the folders {', '.join(SETS)} are sets, and not {examples(others)}")
     return {name: read(folder) for name, folder in folders.items()}
 
 

@@ -1,6 +1,7 @@
 """Audio from outside a data directory: a file that the user names, or samples in memory."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
@@ -15,6 +16,12 @@ Samples = np.ndarray | bytes
 Sound = str | os.PathLike[str] | Samples
 MOST_CHANNELS = 32
 HEADROOM = 16  # Times full scale. Louder floats were meant as 16-bit values.
+HEAD = 256  # Bytes that tell an audio file from raw samples.
+CONTAINER = re.compile(
+    rb"RIFF....WAVE|RF64|riff\.|fLaC|OggS|NIST_1A|ID3[\2-\4]|FORM....AIF|\.snd|caff|....ftyp|\x1aE\xdf\xa3"
+    rb"|\xff[\xe2\xe3\xf2\xf3\xfa\xfb].*(Xing|Info|LAME)",
+    re.DOTALL,
+)
 NO_SAMPLES = np.zeros(0, np.float32)
 
 
@@ -23,6 +30,8 @@ def sound_blocks(sound: Sound, rate: float | None, wanted: float, channel: int =
 
     A file has its own rate, and its name is never run as a command.
     """
+    if channel < 0:
+        raise UserError(f"no channel {channel}; they count from 0")
     if isinstance(sound, str | os.PathLike):
         if Path(sound).is_fifo():
             raise UserError(f"{sound}: a pipe, but an audio file is needed")
@@ -40,7 +49,7 @@ class SampleStream:
     def __init__(self, wanted: float, channel: int = 0) -> None:
         self._wanted, self._rate, self._channel = wanted, wanted, channel
         self._resampler = None
-        self._odd_byte = b""
+        self._odd_byte, self._is_first = b"", True
 
     def accept(self, samples: Samples, rate: float) -> Iterator[np.ndarray]:
         """Bytes are 16-bit little-endian mono. A piece that is refused changes nothing."""
@@ -48,6 +57,12 @@ class SampleStream:
             raise UserError(f"a sample rate of {rate} Hz is outside the limits, {RATES[0]} to {RATES[-1]}")
         if isinstance(samples, bytes | bytearray | memoryview):
             content = self._odd_byte + bytes(samples)
+            if self._is_first and CONTAINER.match(content[:HEAD]):
+                raise UserError(
+                    "the bytes are an audio file, not raw samples; give the file's name, or convert it as in "
+                    f"`ffmpeg -i FILE -f s16le -ac 1 -ar {rate:g} -`"
+                )
+            self._is_first = self._is_first and not content
             samples, self._odd_byte = np.frombuffer(content, "<i2", len(content) // 2), content[len(content) & ~1 :]
         mono = _one_channel(np.asarray(samples), self._channel)
         scale = _scale(mono)

@@ -1,5 +1,7 @@
+import json
 import shutil
 import sys
+from pathlib import Path
 from subprocess import run
 
 import numpy as np
@@ -83,9 +85,20 @@ def test_another_graph_and_a_changed_graph_are_used(recogniser, model):
         assert set(" ".join(decode(model, recogniser / "test", "--graph=graph").values()).split()) == {word}
 
 
+def test_outputs_and_graphs_of_another_model_are_refused(recogniser, model):
+    subtools("asr", "compute", model, recogniser / "test", "outputs")
+    other = Path(shutil.copytree(model, "other"))
+    (other / "model.json").write_text(json.dumps(json.loads((model / "model.json").read_text()) | {"id": "other"}))
+    assert "from another model" in refused("asr", "tune", other, recogniser / "test", "outputs")
+    (other / "outputs.json").unlink()  # Like a model from Kaldi.
+    assert "with other outputs" in refused("asr", "decode", other, recogniser / "test", "out")
+
+
 def test_refusals(recogniser, model):
     test = recogniser / "test"
     assert "would replace its transcripts" in refused("asr", "decode", model, test, test)
+    write("refs/text", {"u": "mine"})
+    assert "not from this command" in refused("asr", "decode", model, test, "refs")
     assert "needs a GPU" in refused("asr", "compute", "--precision=bf16", model, test, "out")
     assert "--beam" in refused("asr", "decode", "--beam=-1", model, test, "out")
     assert "no decoding graph" in refused("asr", "decode", "--graph=nowhere", model, test, "out")

@@ -21,6 +21,8 @@ def make(lexicon, *flags, folder="lang"):
     [
         "\ufeffCAFÉ\tK AE F EY \r\n\r\nA  AH\r\nA(2) EY",
         ";;; CMUdict\nA AH # weak\nA(1) EY\nA(2) EY\nCAFÉ K AE F EY\n<s> SIL\n</s> SIL\n",
+        "# my A lexicon\n#\nA\tAH\nA\tEY\nCAFE\u0301\tK AE F EY\n",
+        "A 1 0.2 1 1.1 AH\nA 1 1 1 0.9 EY\nCAFÉ 1.0 0.5 1 1 K AE F EY\n",
         "A 1 AH\nA 1 EY\nCAFÉ 1e0 K AE F EY\n",
         "A 1.0 0.2 1.1 0.9 AH\nA EY\nCAFÉ 1.0 K AE F EY\n",
     ],
@@ -43,6 +45,18 @@ def test_frequent_words_get_phones_of_their_own():
     assert lexicon == make(CLEAN + "!SIL SIL\n", folder="plain").lexicon | {"A": {("AH@A",): 1, ("EY@A",): 1}}
 
 
+def test_a_word_may_begin_with_a_hash_or_be_decomposed():
+    lang = make(CLEAN + "# K AE SH\n")
+    assert list(lang.pronounce("#")) == [("K", "AE", "SH")] and lang.pronounce("CAFE\u0301")
+
+
+def test_kaldis_lang_directory_is_not_replaced():
+    write("lang/words.txt", {"<eps>": 0})
+    Path("lexicon").write_text(CLEAN)
+    assert "did not write" in refused("asr", "lang", "lang", "--lexicon", "lexicon")
+    assert snapshot("lang") == {"words.txt": b"<eps> 0\n"}
+
+
 def test_word_positions():
     assert list(make(CLEAN, "--position-dependent").pronounce("CAFÉ")) == [("K_B", "AE_I", "F_I", "EY_E")]
     assert {"AH_S", "SIL"} < table("lang/phones.txt").keys()
@@ -52,6 +66,8 @@ def test_word_positions():
     ("lexicon", "flags", "message"),
     [
         ("A AH\nB\n", "", "lexicon:2: the word B has no phones"),
+        ("A\tAH\nnew york\tn u\n", "", "lexicon:2: the word `new york` has a space"),
+        ("A 0.5 0.5 AH\n", "", "one number or four"),
         ("A 0.5\n", "", "has no phones"),
         ("A -0.5 AH\n", "", "lexicon:1: the probability of A is -0.5"),
         ("A <eps>\n", "", "reserved"),
@@ -72,7 +88,7 @@ def test_a_bad_lexicon_is_refused(lexicon, flags, message):
 def test_the_rate_of_unknown_words_and_graphemes():
     make(CLEAN)
     write("data/text", {"u": "A\u3000A\u00a0A CAFE\u0301", "v": "", "w": "A [noise] A A"})
-    assert "2 of 8 words (25.00%)" in subtools("asr", "lang", "lang", "--lexicon", "lexicon", "--text", "data")
+    assert "1 of 8 words (12.50%)" in subtools("asr", "lang", "lang", "--lexicon", "lexicon", "--text", "data")
     assert "outside lang" in refused("asr", "lang", "lang", "--lexicon", "lang/lexiconp.txt")
     subtools("asr", "lang", "lang", "--text", "data")
     assert Lang.read(Path("lang")).phones == ["<eps>", "SIL", "A", "C", "F", "SPN", "É"]

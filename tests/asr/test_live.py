@@ -190,6 +190,20 @@ def test_a_bad_piece_is_refused_and_the_stream_goes_on(loaded, said):
     assert feed(stream, [samples[5000:]]) == text
 
 
+@pytest.mark.parametrize("form", ["WAV", "FLAC", "OGG", "MP3", "AIFF", "NIST", "W64"])
+def test_a_files_bytes_are_not_taken_for_samples(loaded, said, form):
+    soundfile.write(content := io.BytesIO(), said[0][1], RATE, format=form)
+    with pytest.raises(UserError, match="not raw samples"):
+        loaded.transcribe(content.getvalue())
+
+
+def test_a_channel_that_is_not_there(model, loaded, said):
+    for sound, channel in itertools.product(said[0][:2], (-1, 1)):
+        with pytest.raises(UserError, match=f"no channel {channel}"):
+            loaded.transcribe(sound, channel=channel)
+    assert "one channel" in refused("asr", "transcribe", "--channel=1", model, "-")
+
+
 def test_adaptation_carries_over_as_in_a_data_directory(recogniser, loaded, said):
     offline, stream = [], loaded.stream()
 
@@ -241,7 +255,7 @@ def test_transcribe_goes_on_after_a_bad_file(model, said, monkeypatch):
 
 def test_an_interrupt_prints_the_last_words(model, said, monkeypatch):
     content = said[0][1].tobytes()
-    reader = Mock(read=Mock(return_value=content[:4]), read1=Mock(side_effect=[content[4:], KeyboardInterrupt]))
+    reader = Mock(read=Mock(return_value=content[:256]), read1=Mock(side_effect=[content[256:], KeyboardInterrupt]))
     monkeypatch.setattr(sys, "stdin", Mock(buffer=reader))
     assert run("asr", "transcribe", model, "-")[:2] == (130, f"{said[0][2]}\n")
 

@@ -26,6 +26,12 @@ def test_counts_and_interval_are_kaldis(kaldi):
     assert list(map(float, wer.split()[-3::2])) == pytest.approx(list(map(float, interval)), abs=0.06)
 
 
+def test_a_tag_is_one_character():
+    write("ref", {"u": "你好 世界"})
+    write("hyp", {"u": "你好 <UNK>"})
+    assert "%CER 50.00" in subtools("asr", "wer", "ref", "hyp")
+
+
 def test_alignments_and_results():
     write("data/text", {"a": "the\u3000big cat", "b": "", "c": "你好 café"})
     write("hyp", {"c": "你 好 cafe\u0301", "b": "uh", "a": "the bat", "extra": "x"})

@@ -130,6 +130,15 @@ def test_the_layouts_of_custom_asr(tmp_path):
     write("corpus/test/1.trans.txt", {"long": "ab cd"})
     run_sh(recipe, "--corpus", "corpus", "--endstage", 0)
     assert table(recipe / "data/test/text") == {"long": "ab cd"} and not (recipe / "data/test/segments").exists()
+    Path("corpus/test/1.trans.txt").unlink()
+    shutil.copytree("corpus/test", "corpus/valid")
+    Path("corpus/test/ann").mkdir()
+    shutil.copy("corpus/test/long.wav", "corpus/test/ann")
+    write("corpus/text", {"long": "ab"})
+    assert "fits both" in run_sh(recipe, "--corpus", "corpus", status=1).stderr
+    write("corpus/text", {"long": "ab", "ann-long": "cd"})
+    assert "and not valid" in run_sh(recipe, "--corpus", "corpus", "--endstage", 0).stderr
+    assert table(recipe / "data/test/text") == {"long": "ab", "ann-long": "cd"}
     assert "give --corpus" in run_sh(recipe, status=1).stderr
     assert "keep the corpus elsewhere" in run_sh(recipe, "--corpus", recipe / "data", status=1).stderr
 

@@ -3,9 +3,11 @@
 Writes DATA/train, DATA/dev and DATA/test. Those that CORPUS has no folder for are held out of the training data.
 """
 
+import itertools
 import sys
 import zlib
 from collections import Counter, defaultdict
+from functools import cached_property, partial
 from pathlib import Path
 
 from subtools.asr.lang import read_texts
@@ -18,8 +20,8 @@ SHARE, MOST = 0.1, 1000  # What each held-out set aims at: a share of the uttera
 ENOUGH_SPEAKERS = 6
 
 
-def read(folder: Path) -> DataDir:
-    data = read_data_dir(folder) if (folder / "wav.scp").exists() else read_audio_folder(folder.absolute())
+def read(folder: Path, transcripts: "Transcripts") -> DataDir:
+    data = read_data_dir(folder) if (folder / "wav.scp").exists() else read_audio_folder(folder.absolute(), transcripts)
     missing = [utt for utt in data.utterances if utt not in data["text"]]
     if len(missing) > len(data.utterances) / 2:
         raise UserError(f"{folder}: no transcript for {examples(missing)}; see README.md for where they go")
@@ -33,20 +35,36 @@ def read_data_dir(folder: Path) -> DataDir:
     return DataDir(folder, data.tables | {"utt2spk": data.utt2spk})
 
 
-def read_audio_folder(folder: Path) -> DataDir:
-    data, listed = from_folder(folder), defaultdict(dict)
-    for path in map(Path, files_below(folder)):
-        if path.name == "text" or path.name.endswith(".trans.txt"):
-            listed[path.parent] |= read_texts(path)
+class Transcripts:
+    """Finds an audio file's words: beside it, or in a table in its folder or any above it within the corpus."""
 
-    def transcript(file: Path) -> str | None:
+    def __init__(self, corpus: Path) -> None:
+        self.corpus = corpus
+        self.taken: dict[tuple[Path, str], Path] = {}
+
+    @cached_property
+    def tables(self) -> dict[Path, dict[str, str]]:
+        tables = defaultdict(dict)
+        for path in map(Path, files_below(self.corpus)):
+            if path.name == "text" or path.name.endswith(".trans.txt"):
+                tables[path.parent] |= read_texts(path)
+        return tables
+
+    def of(self, utt: str, file: Path) -> str | None:
         for beside in (file.with_suffix(suffix) for suffix in (".txt", ".lab", ".TXT", ".LAB")):
             if beside.exists():
                 return read_text(beside)
-        tables = (listed[parent] for parent in file.parents if parent in listed)
-        return next((table[name] for table in tables for name in (file.stem, file.name) if name in table), None)
+        for folder, name in itertools.product(file.parents, (utt, file.stem, file.name)):
+            if name in self.tables.get(folder, ()):
+                if (other := self.taken.setdefault((folder, name), file)) != file:
+                    raise UserError(f"{folder}: the transcript {name} fits both {other} and {file}; see README.md")
+                return self.tables[folder][name]
+        return None
 
-    texts = {utt: transcript(Path(file)) for utt, file in data["wav.scp"].items()}
+
+def read_audio_folder(folder: Path, transcripts: Transcripts) -> DataDir:
+    data = from_folder(folder)
+    texts = {utt: transcripts.of(utt, Path(file)) for utt, file in data["wav.scp"].items()}
     texts = {utt: " ".join(text.split()) for utt, text in texts.items() if text is not None}
     return DataDir(folder, data.tables | {"text": texts})
 
@@ -64,7 +82,7 @@ def hold_out(data: DataDir, goal: float, by_speaker: bool) -> set[str]:
 
 
 def main(corpus: Path, out: Path) -> None:
-    sets = read_sets(corpus, out, read)
+    sets = read_sets(corpus, out, partial(read, transcripts=Transcripts(corpus.absolute())))
     train = sets["train"]
     goal, by_speaker = min(SHARE * len(train.utterances), MOST), len(train.spk2utt) >= ENOUGH_SPEAKERS
     for name in ("test", "dev"):
