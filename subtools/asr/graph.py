@@ -24,7 +24,9 @@ Entry = tuple[int, float, tuple[int, ...]]  # A word's label, a cost, and phone 
 def make_graph(biphones: Biphones, lang: Lang, lm: Path, folder: Path) -> None:
     """Write HCLG.fst, words.txt and graph.json, unless they are up to date."""
     text = arpa.read_maybe_gzipped(lm)
-    record = Record(outputs=biphones.id, sources=digest(lang.id, text))
+    quiet = [unit for unit, phone in enumerate(biphones.phones) if phone == lang.options.silence_phone]
+    silence = tuple(2 * unit + label for unit in quiet for label in (1, 2))
+    record = Record(outputs=biphones.id, sources=digest(lang.id, text), silence=silence)
     if (folder / WORDS).exists() and not (folder / RECORD).exists():
         raise UserError(f"{folder}: holds a {WORDS} that this command did not write; choose another --out")
     with locked(folder / ".lock"):

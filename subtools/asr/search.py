@@ -52,6 +52,7 @@ class Record(Options):
     outputs: str | None = None  # Digests of the model's output table, and of the lang and language model.
     sources: str | None = None
     search: SearchOptions = SearchOptions()
+    silence: tuple[int, ...] = ()  # The input labels of the silence between words.
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -83,6 +84,7 @@ class Graph:
     words: dict[int, str]
     num_outputs: int
     options: SearchOptions
+    silence: frozenset[int] = frozenset()
 
     @classmethod
     def read(cls, folder: Path, model: Path | None, num_outputs: int, **overrides: float | None) -> Self:
@@ -102,7 +104,7 @@ class Graph:
         labels = fst.arcs["output"][fst.arcs["output"] != 0]
         if len(unnamed := labels[~np.isin(labels, list(words))]):
             raise UserError(f"{folder / WORDS}: no word for the graph's output label {unnamed[0]}")
-        return cls(fst, words, num_outputs, options)
+        return cls(fst, words, num_outputs, options, frozenset(record.silence))
 
     @cached_property
     def native(self) -> kaldifst.StdConstFst:

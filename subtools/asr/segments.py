@@ -11,6 +11,7 @@ MARGIN = 0.2  # Seconds of silence that a segment's times include on either side
 REPLAY = 0.3  # The end of a pause is searched again, since a word may have begun there unnoticed.
 PATIENCE = (10, 20)  # Over these lengths of a segment, the pause that ends it falls
 SHORT_PAUSE = 0.4  # to this.
+LONGEST_PHONE = 1.5
 LONGEST = 30  # With no pause by then, it is cut
 LOOK_BACK = (9, 1)  # between these times before its end,
 CANDIDATES = 24  # in one of this many phones.
@@ -25,8 +26,8 @@ class Segment(NamedTuple):
 class Segmenter:
     """From network outputs to segments. Any split of the outputs gives the same ones.
 
-    A pause is a stretch in which the best path stays on one label. That needs no list of silence phones, so it works
-    with any graph: silence is one phone with a self-loop, and no phone of speech lasts as long.
+    A pause is a stretch in which the best path stays on a label of silence. Any other label counts once it has lasted
+    longer than a vowel does, since a network may let a phone take in the silence, and a graph may not name its own.
     """
 
     def __init__(self, graph: Graph, step: float) -> None:
@@ -76,7 +77,7 @@ class Segmenter:
         best = self._search.best()
         needed, held = self._needed(), _run(best.labels[::-1])
         cut = self._length - min(self._frames(REPLAY), needed // 2)
-        if held >= needed and (_is_silence(best) or self._search.can_end()):
+        if self._silent_run(best.labels[::-1]) >= needed and (_is_silence(best) or self._search.can_end()):
             return self._cut(cut, self._segment(best.labels[:cut], best.words))
         if self._length >= self._longest:
             return self._force(best)
@@ -114,14 +115,18 @@ class Segmenter:
         return ended
 
     def _segment(self, labels: list[int], words: list[str]) -> list[Segment]:
-        """Without most of its first and last phones, which are silence if they are long. None if it has no words."""
+        """Without most of the silence at its ends. None if it has no words."""
         if not words:
             return []
         margin = self._frames(MARGIN)
-        start = max(0, 1 + _run(labels[1:]) - margin)
-        end = min(len(labels), len(labels) - _run(labels[::-1]) + margin)
+        start = max(0, 1 + self._silent_run(labels[1:]) - margin)
+        end = min(len(labels), len(labels) - self._silent_run(labels[::-1]) + margin)
         start, end = (start, end) if start < end else (0, len(labels))
         return [Segment((self._first + start) * self._step, (self._first + end) * self._step, " ".join(words))]
+
+    def _silent_run(self, labels: list[int]) -> int:
+        run = _run(labels)
+        return run if run and (labels[0] in self._graph.silence or run >= self._frames(LONGEST_PHONE)) else 0
 
 
 def _run(labels: list[int]) -> int:

@@ -18,7 +18,7 @@ from subtools.features.cmvn import SlidingCmvn
 from subtools.features.frontend import FrontEnd
 from subtools.features.options import FeatureOptions
 from subtools.features.vad import EnergyVad
-from subtools.files import digest, staged, write_json
+from subtools.files import digest, read_text, staged, write_json
 from subtools.inference.model import GRAPH, WEIGHTS
 from subtools.ivector.extractor import Extractor
 from subtools.nnet3.beside import check_subsampling, read_cmvn
@@ -154,7 +154,10 @@ def _convert_graph(nnet: Nnet, source: Path, graph: Path, folder: Path, outputs:
     folder.mkdir()
     shutil.copyfile(path.with_name(WORDS), folder / WORDS)
     write_const(replace(fst, arcs=arcs).native(), folder / FST)
-    Record(outputs=outputs_id(folder.parent)).write(folder)
+    listed = path.parent / "phones/optional_silence.int"  # Without it, prepare_lang.sh's first phone.
+    phones = [int(phone) for phone in read_text(listed).split() if phone.isdecimal()] if listed.exists() else [1]
+    silence = {output + 1 for phone in phones for pair in nnet.transitions.phones.get(phone, ()) for output in pair}
+    Record(outputs=outputs_id(folder.parent), silence=tuple(sorted(silence))).write(folder)
     try:
         Graph.read(folder, None, outputs)
     except UserError as error:

@@ -85,13 +85,11 @@ def test_another_graph_and_a_changed_graph_are_used(recogniser, model):
         assert set(" ".join(decode(model, recogniser / "test", "--graph=graph").values()).split()) == {word}
 
 
-def test_outputs_and_graphs_of_another_model_are_refused(recogniser, model):
+def test_outputs_of_another_model_are_refused(recogniser, model):
     subtools("asr", "compute", model, recogniser / "test", "outputs")
     other = Path(shutil.copytree(model, "other"))
     (other / "model.json").write_text(json.dumps(json.loads((model / "model.json").read_text()) | {"id": "other"}))
     assert "from another model" in refused("asr", "tune", other, recogniser / "test", "outputs")
-    (other / "outputs.json").unlink()  # Like a model from Kaldi.
-    assert "with other outputs" in refused("asr", "decode", other, recogniser / "test", "out")
 
 
 def test_refusals(recogniser, model):

@@ -20,6 +20,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from subtools import load
+from subtools.asr.biphones import Biphones
 from subtools.asr.frontend import FrontEndStream
 from subtools.asr.muted import SoundFinder
 from subtools.asr.segments import Segmenter
@@ -90,6 +91,14 @@ def test_the_search_gets_the_very_same_outputs_from_any_pieces(loaded, said, mon
         runs.append([])
         feed(loaded.stream(interval=0), np.array_split(with_gaps(said[:2], hiss(1.5))[0], pieces))
         np.testing.assert_allclose(np.concatenate(runs[-1]), np.concatenate(runs[0]), atol=1e-4, rtol=0)
+
+
+def test_a_long_sound_is_no_pause_however_short_pauses_are(model):
+    recogniser = load(model, pause=0.1)
+    outputs = np.zeros((60, recogniser.graph.num_outputs), np.float32)
+    units = [Biphones.read(model).unit("SIL", "d"), Biphones.read(model).unit("d", "SIL")]
+    outputs[np.arange(60), np.repeat([2 * unit + part for unit in units for part in (0, 1)], [1, 39, 1, 19])] = 10
+    assert Segmenter(recogniser.graph, 0.03).accept(outputs) == [(0, pytest.approx(1.3, abs=0.11), "d")]
 
 
 def test_words_come_while_they_are_spoken(loaded, said):
