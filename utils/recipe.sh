@@ -66,7 +66,7 @@ begin() {
     wait $!
   }
   trap 'wait; exit 130' INT
-  for name in TERM USR1 USR2; do
+  for name in TERM USR1 USR2 XCPU; do
     # shellcheck disable=SC2064
     trap "jobs -p | xargs -r kill -$name; wait; exit $((128 + $(kill -l $name)))" $name
   done

@@ -66,7 +66,7 @@ fi
 if stage 4 "Decode, and extract embeddings"; then
   if recognition; then
     needs 3 "$exp/model"
-    submit "$decode_cmd" "$exp/log/graph.log" subtools asr graph "$exp/model" data/lang data/local/lm.arpa
+    submit "$train_cmd" "$exp/log/graph.log" subtools asr graph "$exp/model" data/lang data/local/lm.arpa
     subtools asr decode "${infer[@]}" "$exp/model" data/test "$exp/decode_test"
   fi
   if speaker; then

@@ -1,5 +1,6 @@
 """From `--gpu-id`, `--nproc` and `--omp-num-threads` to devices, alike for training, extraction and decoding."""
 
+import logging
 import os
 import re
 from dataclasses import replace
@@ -13,6 +14,9 @@ from subtools.jobs.local import available_cores
 from subtools.options import Options
 
 Precision = Literal["auto", "fp32", "bf16", "int8"]
+IDLE_GPU = "this job asked the scheduler for a GPU, but sees none and uses the CPU; to ask for none, add --gpu 0 to cmd"
+
+logger = logging.getLogger(__name__)
 
 
 class Devices(Options):
@@ -22,6 +26,7 @@ class Devices(Options):
     gpu: Literal["no", "if any", "yes"] = "no"
     gpu_ids: tuple[int, ...] = ()  # Without them, those with most free memory.
     threads: int = 1  # For each process.
+    granted: bool = False  # Whether a scheduler holds GPUs for the job.
 
     def pick(self, count: int) -> list[int | None]:
         """A GPU for each of `count` processes on this machine, or None for the CPU."""
@@ -31,7 +36,10 @@ class Devices(Options):
 
     def gpu_for(self, job: int) -> int | None:
         """For a job of a fan-out, counted from 1."""
-        return self.gpu_ids[job - 1] if self.gpu_ids else self.pick(1)[0]
+        gpu = self.gpu_ids[job - 1] if self.gpu_ids else self.pick(1)[0]
+        if gpu is None and self.granted:
+            logger.warning(IDLE_GPU)
+        return gpu
 
     def check(self, count: int) -> list[gpus.Gpu]:
         there = gpus.visible() if self.gpu != "no" else []
@@ -88,7 +96,7 @@ def _settle(jobs: Jobs, devices: Devices, threads: int | None, each: int, at_onc
         threads = threads or max(1, min(share, int(limit)) if limit.isdecimal() else share)
         if at_once:
             jobs = jobs.asking("--max-jobs-run", at_once)
-    return jobs, devices.model_copy(update={"threads": threads})
+    return jobs, devices.model_copy(update={"threads": threads, "granted": jobs.queued and devices.gpu != "no"})
 
 
 def cpu_has(*flags: str) -> bool:

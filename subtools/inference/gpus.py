@@ -8,7 +8,12 @@ import os
 import socket
 import subprocess
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
+
+from subtools.errors import UserError
+
+DEVICE_FILES = Path("/dev")
 
 logger = logging.getLogger(__name__)
 _claims: list[socket.socket] = []
@@ -63,6 +68,11 @@ def _installed() -> dict[str, Gpu]:
     try:
         result = subprocess.run(query, capture_output=True, text=True)
     except FileNotFoundError:
+        if any(DEVICE_FILES.glob("nvidia[0-9]*")):
+            raise UserError(
+                f"{os.uname().nodename} has GPUs, but nvidia-smi is not on PATH; add its folder in path.sh, "
+                "or set CUDA_VISIBLE_DEVICES to nothing to use the CPU"
+            ) from None
         return {}
     if result.returncode:
         logger.warning(f"nvidia-smi failed, so no GPU is used: {' '.join((result.stdout + result.stderr).split())}")

@@ -103,4 +103,5 @@ class Jobs:
             dispatcher.wait()
             raise
         if status:
-            raise UserError(f"{name} exited with status {status}; see {logs}")
+            started = any(Path(logs).parent.glob(Path(logs).name))
+            raise UserError(f"{name} exited with status {status}" + f"; see {logs}" * started)

@@ -40,8 +40,15 @@ class GridEngine(Scheduler):
         return [*self.config.command, "-terse", "-o", "/dev/null", "-e", "/dev/null", *self.arguments(), *array]
 
     def arguments(self) -> list[str]:
+        arguments = self._sharing_gpus(super().arguments())
+        if chosen := [word for option in self.request.options if option[0] == "-q" for word in option]:
+            # qsub would take any of these and of the config's queues, so the config's are left out.
+            return [word for before, word in pairwise(["", *arguments]) if "-q" not in (before, word)] + chosen
+        return arguments
+
+    def _sharing_gpus(self, arguments: list[str]) -> list[str]:
         """Where GPUs count for each slot, `--gpu 1 --num-threads 4` would take four, so each slot asks for a share."""
-        arguments, gpus = super().arguments(), self.options.get("gpu", "0")
+        gpus = self.options.get("gpu", "0")
         if gpus == "0" or not gpus.isdecimal() or self.request.threads == 1:
             return arguments
         share = math.floor(int(gpus) / self.request.threads * 1e6) / 1e6

@@ -109,7 +109,9 @@ class DdpGroup(Group):
 class HorovodGroup(Group):
     """Gradients travel as one tensor, since Horovod's optimizer fuses whichever happen to be ready together."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, place: Place, plan: Plan) -> None:
+        if place.device == "cpu":  # Its thread talks to the others every millisecond, on the network's cores.
+            os.environ.setdefault("HOROVOD_CYCLE_TIME", "3")
         os.environ.setdefault("HOROVOD_GLOO_TIMEOUT_SECONDS", str(_patience(plan)))
         self._horovod = import_horovod()
         self._horovod.init()
@@ -146,7 +148,7 @@ class HorovodGroup(Group):
 def join(place: Place, plan: Plan) -> Group:
     if place.size == 1:
         return Group()
-    return HorovodGroup(plan) if plan.solution == "horovod" else DdpGroup(place, plan)
+    return HorovodGroup(place, plan) if plan.solution == "horovod" else DdpGroup(place, plan)
 
 
 def import_horovod() -> ModuleType:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from subtools.errors import UserError, describe
 from subtools.files import staged, write_text
+from subtools.inference.devices import IDLE_GPU
 from subtools.training import groups, hardware
 from subtools.training.attempt import Attempt, Watchdog
 from subtools.training.config import TrainerConfig
@@ -44,6 +45,8 @@ class Run:
         with rank_log(self.experiment.log(place.rank), live=place.rank == 0), _recording(attempt, place):
             via = f" through {self.plan.solution}" * (place.size > 1)
             logger.info(f"rank {place.rank} of {place.size}{via}: {hardware.summary(device)}")
+            if self.plan.devices.granted and place.device == "cpu":
+                logger.warning(IDLE_GPU)
             with Watchdog(attempt, place.rank, place.size, self.plan.hang_timeout, report) as watchdog:
                 task = self.make_task()
                 Trainer(task, self.config, self.experiment, device, group, watchdog.beat).run()

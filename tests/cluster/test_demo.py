@@ -42,7 +42,7 @@ def test_every_stage_is_submitted(cluster, demo):
     assert list(Path("endless/checkpoints").glob("step_*.pt")), said
 
     said = cluster.run(f"{run} --stage 3")
-    assert "rank 0 of 2 through ddp" in said and "train: loss" in said
+    assert "rank 0 of 2 through ddp" in said and "train: loss" in said and "sees none and uses the CPU" in said
     assert re.search(r"rank 1 of 2.*JOB_ID=\d", Path("exp/xvector/log/rank1.log").read_text())
     assert json.loads(Path("exp/xvector/results.json").read_text())["test"]["eer"] < 50
     submitted = {log.name for log in Path().glob("*/**/log/*.log") if "\n# Finished at" in log.read_text()}

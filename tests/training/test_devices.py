@@ -13,6 +13,8 @@ from subtools.errors import UserError
 from subtools.inference import gpus
 from subtools.inference.devices import Devices, for_inference, for_training
 from subtools.jobs.dispatch import Jobs
+from subtools.jobs.grid_engine import GridEngine
+from subtools.jobs.request import Request
 from subtools.training import rank_table
 from subtools.training.plan import Launched
 from subtools.training.rank_table import RankTable
@@ -56,6 +58,19 @@ def test_ids_count_within_what_the_scheduler_gave(machine, monkeypatch, visible)
     assert ranks(nproc=2) == [1, 0]
     with pytest.raises(UserError, match=r"--gpu-id 2: no such GPU.*has 2 within CUDA_VISIBLE_DEVICES"):
         ranks("0,2")
+
+
+def test_gpus_are_not_overlooked_for_want_of_nvidia_smi(machine, monkeypatch):
+    Path("nvidia-smi").rename("nvidia0")
+    monkeypatch.setenv("PATH", ".")
+    monkeypatch.setattr(gpus, "DEVICE_FILES", Path())
+    with pytest.raises(UserError, match="nvidia-smi is not on PATH"):
+        ranks()
+
+
+def test_a_users_queue_replaces_the_configs():
+    request = Request.parse(["-q", "mine.q", "--gpu", "1", "-l", "a=b", "log", "true"])
+    assert GridEngine(request).arguments() == ["-l", "gpu=1", "-l", "a=b", "-q", "mine.q"]
 
 
 def test_without_gpus_ranks_are_on_the_cpu(monkeypatch):

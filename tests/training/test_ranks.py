@@ -172,13 +172,15 @@ def test_a_late_job_of_an_earlier_attempt_leaves_at_once():
         )
 
 
-def test_killing_a_recipe_ends_its_command():
-    for name in ("cmd.sh", "path.sh", "utils"):
-        Path(name).symlink_to(ROOT / "egs/demo" / name)
+@pytest.mark.parametrize(("name", "status"), [("KILL", -9), ("XCPU", 152), ("USR1", 138), ("TERM", 143)])
+def test_a_recipes_signal_reaches_its_command(name, status):
+    for file in ("cmd.sh", "path.sh", "utils"):
+        Path(file).symlink_to(ROOT / "egs/demo" / file)
     Path("job.sh").write_text("trap 'touch ended; exit' TERM; touch began; sleep 300 & wait")
     settings = "stage=0 endstage=0 nj=1 config= corpus= exp=exp"
     Path("run.sh").write_text(f". utils/recipe.sh; {settings}; begin 0; subtools run log bash job.sh")
     with subprocess.Popen(["bash", "run.sh"]) as recipe:
         wait_until(lambda: Path("began").exists() or recipe.poll())
-        recipe.kill()
+        recipe.send_signal(signal.Signals[f"SIG{name}"])
+    assert recipe.returncode == status
     wait_until(Path("ended").exists, 30)
