@@ -92,7 +92,8 @@ def _settle(jobs: Jobs, devices: Devices, threads: int | None, each: int, at_onc
     else:
         devices.check(devices.count)
         limit = os.environ.get("OMP_NUM_THREADS", "")
-        share = available_cores() // (each * jobs.nj)
+        launched = os.environ.get("HOROVOD_LOCAL_SIZE") or os.environ.get("OMPI_COMM_WORLD_LOCAL_SIZE", "")
+        share = available_cores() // (each * jobs.nj * (int(launched) if launched.isdecimal() else 1))
         threads = threads or max(1, min(share, int(limit)) if limit.isdecimal() else share)
         if at_once:
             jobs = jobs.asking("--max-jobs-run", at_once)

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from subtools.errors import UserError
 
 DEVICE_FILES = Path("/dev")
+QUERY_SECONDS = 60
 
 logger = logging.getLogger(__name__)
 _claims: list[socket.socket] = []
@@ -66,7 +67,9 @@ def _claim(gpu: Gpu) -> bool:
 def _installed() -> dict[str, Gpu]:
     query = ["nvidia-smi", "--query-gpu=index,uuid,memory.free", "--format=csv,noheader,nounits"]
     try:
-        result = subprocess.run(query, capture_output=True, text=True)
+        result = subprocess.run(query, capture_output=True, text=True, timeout=QUERY_SECONDS)
+    except subprocess.TimeoutExpired:
+        raise UserError(f"nvidia-smi gave no answer on {os.uname().nodename} in {QUERY_SECONDS} s") from None
     except FileNotFoundError:
         if any(DEVICE_FILES.glob("nvidia[0-9]*")):
             raise UserError(

@@ -16,7 +16,9 @@ from subtools.jobs.request import Request
 
 COMMAND_SECONDS = 60
 RETRY_SECONDS = (1, 2, 4, 8)
-UNREACHABLE = re.compile(r"qmaster|gdi request|commlib|unable to contact|timed out|temporarily|zero bytes", re.I)
+UNREACHABLE = re.compile(
+    r"qmaster|gdi request|commlib|unable to contact|connection (refused|reset)|timed out|temporarily|zero bytes", re.I
+)
 
 
 class State(NamedTuple):

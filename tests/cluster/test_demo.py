@@ -18,8 +18,9 @@ def demo():
     for name in ("run.sh", "cmd.sh", "path.sh", "steps", "utils"):
         Path(name).symlink_to(ROOT / "egs/demo" / name)
     make_data(Path("data/train").absolute(), speakers=6, takes=4, seconds=2)
-    make_data(Path("data/test").absolute(), speakers=3, takes=3, seconds=2)
-    subtools("data", "trials", "data/test", "data/test/trials")
+    for name in ("dev", "test"):
+        make_data(Path("data", name).absolute(), speakers=4, takes=4, seconds=2)
+        subtools("data", "trials", f"data/{name}", f"data/{name}/trials")
 
 
 def test_every_stage_is_submitted(cluster, demo):

@@ -85,7 +85,8 @@ def test_what_only_the_scheduler_knows(cluster):
     """Each of these waits for the dispatcher's rare questions, so they run side by side."""
     submit, query, cancel = (names[cluster.kind] for names in (SUBMIT, QUERY, CANCEL))
     hold = {"sge": "-a 203701010000", "slurm": "-b now+1hour"}[cluster.kind]
-    wrap(submit, f'case $CASE in flaky) mkdir once 2>/dev/null && echo "commlib error: timed out" >&2 && exit 1;;\n'
+    silence = {"sge": "commlib error: timed out", "slurm": "submission failed: Connection refused"}[cluster.kind]
+    wrap(submit, f'case $CASE in flaky) mkdir once 2>/dev/null && echo "{silence}" >&2 && exit 1;;\n'
          f'deleted) {shutil.which(submit)} "$@" | tee id; {cancel} $(<id) >&2; exit;; esac')  # fmt: skip
     wrap(query, "[[ $CASE != flaky ]] || { echo >>queries; echo 'no answer' >&2; exit 1; }")
     kill = {"sge": "qdel '$JOB_ID'", "slurm": "scancel -f -s KILL '$SLURM_JOB_ID'"}[cluster.kind]

@@ -68,6 +68,20 @@ def test_gpus_are_not_overlooked_for_want_of_nvidia_smi(machine, monkeypatch):
         ranks()
 
 
+def test_an_nvidia_smi_that_hangs(machine, monkeypatch):
+    Path("nvidia-smi").write_text("#!/bin/sh\nexec sleep 60")
+    monkeypatch.setattr(gpus, "QUERY_SECONDS", 0.1)
+    with pytest.raises(UserError, match="no answer"):
+        ranks()
+
+
+def test_horovodruns_ranks_share_the_cores(monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS")
+    monkeypatch.setenv("HOROVOD_LOCAL_SIZE", "4")
+    monkeypatch.setattr("subtools.inference.devices.available_cores", lambda: 64)
+    assert for_training(Jobs(), "", None, None)[1].threads == 16
+
+
 def test_a_users_queue_replaces_the_configs():
     request = Request.parse(["-q", "mine.q", "--gpu", "1", "-l", "a=b", "log", "true"])
     assert GridEngine(request).arguments() == ["-l", "gpu=1", "-l", "a=b", "-q", "mine.q"]
