@@ -19,7 +19,8 @@ def demo():
         Path(name).symlink_to(ROOT / "egs/demo" / name)
     make_data(Path("data/train").absolute(), speakers=6, takes=4, seconds=2)
     for name in ("dev", "test"):
-        make_data(Path("data", name).absolute(), speakers=4, takes=4, seconds=2)
+        utt2spk = make_data(Path("data", name).absolute(), speakers=4, takes=4, seconds=2) / "utt2spk"
+        utt2spk.write_text(utt2spk.read_text().replace(" s", f" {name}"))  # Speakers that training has not met.
         subtools("data", "trials", f"data/{name}", f"data/{name}/trials")
 
 
