@@ -57,10 +57,11 @@ class Augmenter:
             self._responses = _audio_files(simulated if simulated.is_dir() else options.reverb)
 
     def check(self) -> str:
-        """Open every file, so that a bad one stops the training before it starts. Returns a digest of them."""
+        """Refuse unreadable and truncated files before the training starts. Returns a digest of them all."""
         found = []
         for file in [*self._responses, *(file for files in self._noises.values() for file in files)]:
             with closing(Recording(file)) as recording:
+                Audio(recording, max(recording.length - PIECE, 0), recording.length, 0).check()
                 found.append((Path(file).name, recording.length))
         return digest(found)
 

@@ -103,3 +103,12 @@ def test_bad_folders_are_refused_before_any_use():
     Path("noise/b.wav").write_bytes(Path("noise/b.wav").read_bytes()[:999])
     with pytest.raises(UserError, match=r"noise/b\.wav: truncated"):
         check()
+
+
+@pytest.mark.parametrize("name", ["a.flac", "a.mp3", "a.ogg"])
+@pytest.mark.parametrize("kind", ["noise", "reverb"])
+def test_truncation_is_found_in_any_coding(kind, name):
+    sound(file := Path("sounds", name), voice(3))
+    file.write_bytes(file.read_bytes()[: file.stat().st_size * 9 // 10])
+    with pytest.raises(UserError, match=f"{name}: truncated"):
+        Augmenter(AugmentOptions(**{kind: "sounds"}), RATE).check()

@@ -175,3 +175,14 @@ def test_models_from_checkpoints(trained, model):
 def test_an_unfinished_run_is_not_marked_finished(trained):
     shutil.copytree(trained / "exp", "exp", ignore=shutil.ignore_patterns("model"))
     assert "mark the training as finished" in refused("model", "from-checkpoint", "exp", trained / "data", "exp/model")
+
+
+def test_the_shipped_configs():
+    configs = {file.stem: SpeakerConfig.read(file) for file in ROOT.glob("egs/speechocean762/conf/*.yaml")}
+    first, tuning = configs["ecapa"], configs["ecapa_lm"]
+    assert (tuning.network, tuning.frontend, tuning.examples.speeds) == (
+        first.network,
+        first.frontend,
+        first.examples.speeds,
+    )
+    assert all(config.frontend.cmvn for config in configs.values())
