@@ -43,7 +43,9 @@ def load(
         from subtools.speaker.model import SpeakerModel
         from subtools.speaker.verify import Verifier
 
-        return Verifier(SpeakerModel.read(Path(model)), gpu, precision, threads, **options)
+        if options:
+            raise UserError(f"{model}: a speaker model has no option {', '.join(options)}")
+        return Verifier(SpeakerModel.read(Path(model)), gpu, precision, threads)
 
     from subtools.asr.live import Recogniser
     from subtools.asr.model import AsrModel

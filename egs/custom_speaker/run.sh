@@ -37,6 +37,7 @@ fi
 
 if stage 3 "Train"; then
   needs 2 data/train/lists/train
+  python3 local/check_held_out.py "$config" "${overrides[@]#--set=}"
   subtools train "${train_flags[@]}" "$config" data/train "$exp"
 fi
 

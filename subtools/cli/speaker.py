@@ -17,7 +17,7 @@ from subtools.speaker import embed as embedding
 from subtools.speaker import metrics
 from subtools.speaker.backend import Backend, BackendOptions
 from subtools.speaker.model import SpeakerModel
-from subtools.speaker.scores import read_scores, score_trials, write_scores
+from subtools.speaker.scores import check_replaceable, read_scores, score_trials, write_scores
 
 app = command_group()
 Embeddings = Annotated[Path, Argument(help="A folder that `embed` wrote.")]
@@ -99,8 +99,7 @@ def score(
     spk2utt: Annotated[Path | None, Option(help="The utterances that enrol each id of the first column.")] = None,
 ) -> None:
     """Write `a b score` for each trial, with the back end that MODEL stores."""
-    if scores.exists() and (any(map(scores.samefile, [trials, spk2utt or trials])) or scores.suffix == ".scp"):
-        raise UserError(f"{scores}: the scores would replace an input")
+    check_replaceable(scores)
     loaded = SpeakerModel.read(model)
     stored, listed = Backend.load(loaded), read_trials(trials)
     write_scores(scores, listed, score_trials(loaded, stored, listed, enroll, test, spk2utt))
@@ -114,13 +113,15 @@ def verify(
     ],
     p_target: Annotated[float, Option(help="How likely the same speaker is, before listening.")] = 0.5,
     threshold: Annotated[float | None, Option(help="Accept scores above this, in place of --p-target.")] = None,
+    min_speech: Annotated[float, Option(help="Refuse a file with fewer seconds of speech.")] = 1.0,
 ) -> None:
     """Print the calibrated score, a log-likelihood ratio, and whether it is the same speaker."""
     from subtools.speaker.verify import Verifier
 
     if len(audio) < 2:
         raise BadParameter("expected at least two audio files")
-    verdict = Verifier(SpeakerModel.read(model)).verify(audio[:-1], audio[-1], p_target=p_target, threshold=threshold)
+    verifier = Verifier(SpeakerModel.read(model))
+    verdict = verifier.verify(audio[:-1], audio[-1], p_target=p_target, threshold=threshold, min_speech=min_speech)
     print(f"{verdict.score:.2f} {'same speaker' if verdict else 'different speakers'}")
 
 

@@ -46,10 +46,14 @@ def from_folder(folder: Path) -> DataDir:
     """An utterance is named after its path, and its speaker after the first folder of that, or else after itself."""
     wavs: dict[str, str] = {}
     speakers = {}
+    folder_of: dict[str, str] = {}
     for file in audio_files(folder := folder.absolute()):
         if any(char in "\r\n" or "\ud800" <= char <= "\udfff" for char in file if not char.isprintable()):
             raise UserError(f"{file!r}: a table cannot hold a name with a line break, or one that is not UTF-8")
-        parts = ["_".join(part.split()) or "_" for part in Path(file).relative_to(folder).with_suffix("").parts]
+        names = Path(file).relative_to(folder).with_suffix("").parts
+        parts = ["_".join(name.split()) or "_" for name in names]
+        if (other := folder_of.setdefault(parts[0], names[0])) != names[0]:
+            raise UserError(f"{folder}: {names[0]} and {other} would both be the speaker {parts[0]}; rename one")
         if (utt := "-".join(parts)) in wavs:
             raise UserError(f"{file} and {wavs[utt]} would both be the utterance {utt}; rename one")
         wavs[utt], speakers[utt] = file, parts[0]
@@ -88,5 +92,7 @@ def read_sets(corpus: Path, out: Path, read: Callable[[Path], DataDir]) -> dict[
 def write_sets(sets: Mapping[str, DataDir], out: Path) -> None:
     """What is replaced goes to `.backup`, and so do the audio tables that a set no longer has."""
     for name, data in sets.items():
-        retire(out / name, [table for table in AUDIO_TABLES if table not in data])
+        # Stored features are checked against their audio. Those that stood in for audio cannot be.
+        given = [] if "wav.scp" in data and (out / name / "wav.scp").exists() else ["feats.scp", "vad.scp"]
+        retire(out / name, [table for table in (*AUDIO_TABLES, *given) if table not in data])
         save_files(out / name, data.contents())

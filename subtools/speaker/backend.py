@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Annotated, Literal, NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 import safetensors.numpy
@@ -13,6 +13,7 @@ from subtools.files import staged
 from subtools.options import Options
 from subtools.speaker.model import SpeakerModel
 from subtools.speaker.plda import Plda, Scatter, in_blocks, lda, run_means
+from subtools.speaker.speeds import Speeds
 
 FILE = "backend.safetensors"
 AGAIN = "make it again with `subtools speaker backend`"
@@ -22,7 +23,7 @@ BLOCK = 256  # Trials at a time, so that their embeddings stay in the cache.
 
 class BackendOptions(Options):
     # As in training, each other speed makes new speakers. With none, they are the config's examples.speeds.
-    speeds: tuple[Annotated[float, Field(ge=0.5, le=2)], ...] = ()
+    speeds: Speeds = ()
     lda_dim: int = Field(0, ge=0)  # 0 for no LDA.
     scoring: Literal["cosine", "plda"] = "plda"
     shrinkage: float | None = Field(None, ge=0, le=1)  # See `Scatter.of`.

@@ -1,7 +1,7 @@
 """A speaker experiment's config."""
 
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -11,13 +11,14 @@ from subtools.features.spec_augment import Masks
 from subtools.nn.config import HeadConfig, SpeakerNetworkConfig, XvectorConfig
 from subtools.options import Options
 from subtools.speaker.backend import BackendOptions
+from subtools.speaker.speeds import Speeds
 from subtools.training.config import TrainerConfig
 
 
 class ExamplesConfig(Options):
     chunk_frames: int = Field(200, gt=0, le=100_000)
     # Audio at another speed sounds like someone else, and is trained on as a new speaker.
-    speeds: tuple[Annotated[float, Field(ge=0.5, le=2)], ...] = Field((1.0,), min_length=1)
+    speeds: Speeds = Field((1.0,), min_length=1)
     valid_share: float = Field(0.02, ge=0, le=0.5)  # Of the utterances, held out for validation,
     valid_limit: int = Field(2000, ge=0)  # but no more than this many.
 

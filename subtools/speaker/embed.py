@@ -3,7 +3,6 @@
 import itertools
 import logging
 import math
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
@@ -25,6 +24,7 @@ from subtools.inference.engines import load_engine
 from subtools.jobs.dispatch import Jobs
 from subtools.options import Options
 from subtools.speaker.model import SpeakerModel
+from subtools.speaker.speeds import at_speed, without_speed
 
 FRAMES_AT_ONCE = 100_000  # Gathered before the engine is called, so that a GPU can batch them by length.
 
@@ -75,11 +75,6 @@ class EmbedSettings(Options):
     speeds: tuple[float, ...]
 
 
-def at_speed(name: str, speed: float) -> str:
-    """The id of an utterance's copy at this speed."""
-    return name if speed == 1 else f"sp{speed:g}-{name}"
-
-
 def embed(
     model: SpeakerModel,
     path: Path,
@@ -126,7 +121,7 @@ def read_embeddings(model: SpeakerModel, folder: Path, ids: Sequence[str]) -> np
     scp = folder if folder.suffix == ".scp" else folder / "xvector.scp"
     entries = read_table(scp)
     if missing := [key for key in ids if key not in entries]:
-        hint = "; for other speeds, give `embed` the same --config" if re.match(r"sp[\d.]+-", missing[0]) else ""
+        hint = "; for other speeds, give `embed` the same --config" if without_speed(missing[0]) != missing[0] else ""
         raise UserError(f"{scp}: no embedding for {examples(missing)}{hint}")
 
     def check(archive: str) -> None:

@@ -29,6 +29,7 @@ from subtools.files import write_text
 from subtools.jobs.dispatch import Jobs
 from subtools.options import Options
 from subtools.speaker.config import SpeakerConfig
+from subtools.speaker.speeds import at_speed
 from subtools.speaker.start import start_model
 from subtools.training.holdout import choose_validation
 
@@ -62,7 +63,7 @@ class Examples:
     def __getitem__(self, number: int) -> Example:
         place = row, speed = divmod(number, len(self.speeds))
         location = Location(f"{self.folder}/{self.columns['job'][row]}.ark", int(self.columns["offset"][place]))
-        utt = _prefix(self.speeds[speed]) + self.columns["utt"][row].decode()
+        utt = at_speed(self.columns["utt"][row].decode(), self.speeds[speed])
         return Example(utt, int(self.labels[place]), self.speeds[speed], int(self.columns["frames"][place]), location)
 
     def training_frames(self) -> np.ndarray:
@@ -120,15 +121,11 @@ def prepare(config: SpeakerConfig, path: Path, jobs: Jobs) -> Examples:
     return Examples(settings.frontend, speeds, folder, columns, speakers, labels, held_out, identity)
 
 
-def _prefix(speed: float) -> str:
-    return "" if speed == 1 else f"sp{speed:g}-"
-
-
 def _labels(owners: list[str], speeds: tuple[float, ...]) -> tuple[list[str], np.ndarray]:
     """The sorted speakers, among which each speed counts apart, and the (utterances, speeds) places in that list."""
     codes = {speaker: code for code, speaker in enumerate(set(owners))}
     names, labels = np.unique(
-        [[_prefix(speed) + speaker for speed in speeds] for speaker in codes], return_inverse=True
+        [[at_speed(speaker, speed) for speed in speeds] for speaker in codes], return_inverse=True
     )
     return names.tolist(), labels.astype(np.int32)[[codes[speaker] for speaker in owners]]
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,9 +12,10 @@ from subtools.data.directory import DataDir
 from subtools.data.trials import read_trials
 from subtools.errors import UserError, examples, located
 from subtools.speaker.backend import Backend, BackendOptions
-from subtools.speaker.embed import at_speed, read_embeddings
+from subtools.speaker.embed import read_embeddings
 from subtools.speaker.model import SpeakerModel
 from subtools.speaker.scores import score_trials
+from subtools.speaker.speeds import at_speed, without_speed
 
 TABLES = ("utt2spk", "segments", "wav.scp")
 
@@ -30,17 +32,26 @@ def fit(
     with located(path):
         backend = Backend.fit(rows, np.array([len(utts) for utts in groups]), options)
     if held_out:
-        backend = _calibrated(model, backend, *held_out, heard={*model.description.speakers, *data.spk2utt})
+        backend = _calibrated(model, backend, *held_out, heard={*model.description.heard, *data.spk2utt})
+    else:
+        with suppress(UserError, OSError):  # A damaged one is simply replaced.
+            if Backend.load(model).calibration is not None:
+                logger.warning(f"{model.path}: the old calibration does not fit the new back end; see --held-out")
     backend.save(model)
     logger.info(f"{model.path}: back end fitted to {len(rows)} embeddings of {len(groups)} speakers: {backend}")
 
 
-def _calibrated(model: SpeakerModel, backend: Backend, path: Path, embeddings: Path, heard: Collection[str]) -> Backend:
-    data, file = DataDir.read(path, TABLES), path / "trials"
+def check_held_out(path: Path, heard: Collection[str]) -> None:
+    """At another speed, it is still the same person."""
+    data, people = DataDir.read(path, TABLES), set(map(without_speed, heard))
     data.require("utt2spk")
-    if known := [speaker for speaker in data.spk2utt if speaker in heard]:
-        raise UserError(f"{path}: calibration needs new speakers, but the model has learnt from {examples(known)}")
-    if not file.exists():
+    if known := [speaker for speaker in data.spk2utt if without_speed(speaker) in people]:
+        raise UserError(f"{path}: must have new speakers, but the model has learnt from {examples(known)}")
+
+
+def _calibrated(model: SpeakerModel, backend: Backend, path: Path, embeddings: Path, heard: Collection[str]) -> Backend:
+    check_held_out(path, heard)
+    if not (file := path / "trials").exists():
         raise UserError(f"{file}: no such file; `subtools data trials` makes it")
     trials = read_trials(file)
     if trials.is_target is None or trials.is_target.all() or not trials.is_target.any():

@@ -11,7 +11,12 @@ class SpeakerDescription(Description):
     frontend: FrontEnd
     network: SpeakerNetworkConfig
     speakers: tuple[str, ...]  # In the order of the head's rows.
+    earlier_speakers: tuple[str, ...] = ()  # Those of the models that it was started from.
     longest_piece: int = 10_000  # Frames, as in Kaldi. Longer utterances are averaged over equal pieces.
+
+    @property
+    def heard(self) -> set[str]:
+        return {*self.speakers, *self.earlier_speakers}
 
 
 class SpeakerModel(Model[SpeakerDescription]):
@@ -19,6 +24,7 @@ class SpeakerModel(Model[SpeakerDescription]):
 
     def facts(self) -> dict[str, Any]:
         facts = super().facts()
+        del facts["earlier_speakers"]
         facts["network"]["context"] = self.description.network.context
         return facts
 

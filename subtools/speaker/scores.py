@@ -1,5 +1,6 @@
 """Scoring trials, and score files: lines of `a b score`."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -40,6 +41,14 @@ def score_trials(
 
 def _blocks(trials: Trials) -> Iterator[slice]:
     return (slice(first, first + BLOCK) for first in range(0, len(trials.test.codes), BLOCK))
+
+
+def check_replaceable(path: Path) -> None:
+    """Arguments in the wrong order must not cost a trial list, or any other file."""
+    if path.is_file() and not path.is_relative_to("/dev"):
+        with path.open("rb") as file:
+            if (start := file.readline(10_000)) and not re.fullmatch(rb"\S+ \S+ -?\d+\.\d+\S*\s*", start):
+                raise UserError(f"{path}: not a score file, so it is not replaced")
 
 
 def write_scores(path: Path, trials: Trials, scores: np.ndarray) -> None:

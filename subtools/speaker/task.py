@@ -21,7 +21,7 @@ from subtools.speaker.embed import Embedder
 from subtools.speaker.examples import Examples
 from subtools.speaker.model import SpeakerModel
 from subtools.speaker.sampler import Chunk, ChunkReader, Sampler
-from subtools.speaker.start import start_weights
+from subtools.speaker.start import start_model, start_weights
 from subtools.training.trainer import Batch
 
 MEAN_SAMPLE = 500  # Utterances from which a new model gets its mean embedding,
@@ -51,6 +51,7 @@ class SpeakerTask:
         torch.manual_seed(config.seed)
         self.classifier = Classifier(config, len(examples.speakers))
         self.model: nn.Module = self.classifier
+        self._earlier_speakers = sorted(start_model(config).description.heard) if config.start_from else []
         if config.start_from:
             fresh = {name: value.numpy() for name, value in self.model.state_dict().items()}
             weights = start_weights(config, fresh, examples.speakers)
@@ -82,7 +83,12 @@ class SpeakerTask:
         save_weights(self.classifier.cpu(), folder / WEIGHTS)
         export_network(self.classifier.network, frontend.features.dim, config.network, folder / GRAPH)
         model = SpeakerModel.describe(
-            folder, frontend.model_dump(), frontend=frontend, network=config.network, speakers=self.examples.speakers
+            folder,
+            frontend.model_dump(),
+            frontend=frontend,
+            network=config.network,
+            speakers=self.examples.speakers,
+            earlier_speakers=self._earlier_speakers,
         )
         sample = natural[:: math.ceil(len(natural) / MEAN_SAMPLE)].tolist()
         chunks = (Chunk(number, 0, min(self.examples[number].frames, MEAN_FRAMES)) for number in sample)

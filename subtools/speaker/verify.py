@@ -8,16 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from subtools.data.rows import Rows
 from subtools.data.sounds import Sound, sound_blocks
 from subtools.errors import UserError
 from subtools.features.extractor import Extractor
+from subtools.features.stored import Features
 from subtools.features.vad import EnergyVad
 from subtools.inference.devices import Precision
 from subtools.speaker.backend import Backend
 from subtools.speaker.embed import Embedder
 from subtools.speaker.metrics import bayes_threshold
 from subtools.speaker.model import SpeakerModel
+
+MIN_SPEECH = 1.0  # Seconds.
+STEADY = 0.2  # A deviation of the frames' log energy, about 1 dB, that speech is far above.
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,7 @@ class Verifier:
 
     def embed(self, audio: Sound, rate: float | None = None) -> np.ndarray:
         """The vector that `subtools speaker embed` would write."""
-        return self._embed(self._frames(audio, rate)[0])
+        return self._embed(self._features(audio, rate))
 
     def verify(
         self,
@@ -57,10 +60,12 @@ class Verifier:
         *,
         p_target: float = 0.5,
         threshold: float | None = None,
+        min_speech: float = MIN_SPEECH,
     ) -> Verdict:
         """Whether `test` is the speaker of `enroll`, which is one recording or a list of them.
 
         The decision makes the fewest errors if the share `p_target` of all trials are of the same speaker.
+        Each recording needs `min_speech` seconds of voiced frames.
         """
         if not 0 < p_target < 1 or (threshold is not None and math.isnan(threshold)):
             raise UserError("the prior of a target must lie between 0 and 1, and a threshold must be a number")
@@ -72,24 +77,27 @@ class Verifier:
         takes: Any = enroll if isinstance(enroll, list | tuple) else [enroll]
         if not takes:
             raise UserError("an enrolment needs at least one recording")
-        *enrolment, probe = (self._speech(audio, rate) for audio in [*takes, test])
+        *enrolment, probe = (self._speech(audio, rate, min_speech) for audio in [*takes, test])
         scorer = self._backend.scorer(np.mean(enrolment, axis=0)[None], np.array([len(takes)]), probe[None])
         score = scorer(np.array([0]), np.array([0]))[0]
         return Verdict(float(score), bayes_threshold(p_target) if threshold is None else threshold)
 
-    def _speech(self, audio: Sound, rate: float | None) -> np.ndarray:
-        """All silences have much the same embedding, so they would pass for one speaker."""
-        frames, has_speech = self._frames(audio, rate)
-        if not has_speech:
-            name = audio if isinstance(audio, str | os.PathLike) else "the samples"
-            raise UserError(f"{name}: silent or too short, so there is no speaker to verify")
-        return self._embed(frames)
+    def _speech(self, audio: Sound, rate: float | None, min_speech: float) -> np.ndarray:
+        """Scraps, silences and noises have much the same embedding, so they would pass for one speaker."""
+        features, name = self._features(audio, rate), audio if isinstance(audio, str | os.PathLike) else "the samples"
+        voiced = (self._frontend.vad or EnergyVad())(features.log_energy)
+        seconds = voiced.sum() * self._frontend.features.frame_shift / 1000
+        if not (seconds and seconds >= min_speech):
+            raise UserError(f"{name}: {seconds:.2f} s of speech is too little to verify; the least is {min_speech:g} s")
+        if features.log_energy.std() < STEADY:
+            raise UserError(f"{name}: a steady noise or tone, so there is no speaker to verify")
+        return self._embed(features)
 
-    def _frames(self, audio: Sound, rate: float | None) -> tuple[Rows, bool]:
-        options, vad = self._frontend.features, self._frontend.vad
-        features = self._extractor(sound_blocks(audio, rate, options.sample_frequency, max(options.channel, 0)))
-        voiced = (vad or EnergyVad())(features.log_energy)
-        return self._frontend.selected(features.frames, voiced if vad else None), bool(voiced.any())
+    def _features(self, audio: Sound, rate: float | None) -> Features:
+        options = self._frontend.features
+        return self._extractor(sound_blocks(audio, rate, options.sample_frequency, max(options.channel, 0)))
 
-    def _embed(self, frames: Rows) -> np.ndarray:
+    def _embed(self, features: Features) -> np.ndarray:
+        vad = self._frontend.vad
+        frames = self._frontend.selected(features.frames, vad(features.log_energy) if vad else None)
         return next(self._embedder.embed([(0, frames)]))[1]

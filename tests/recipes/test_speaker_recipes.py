@@ -13,6 +13,7 @@ from helpers import RATE, ROOT, make_data, refused, subtools, table, voice, writ
 from recipes.test_recipes import copy_recipe, run_sh
 
 ALONE = ["--nj=1", "--omp-num-threads=1"]
+SMALL = "--set=network.layers=[{dim: 32, kernel: 3}]"
 
 
 def say(path, person, take):
@@ -30,14 +31,34 @@ def test_custom_speaker_from_a_folder_for_each_speaker(tmp_path):
     for person, take in np.ndindex(10, 5):
         say(corpus / f"person {person}" / ("day 2" * (take > 2)) / f"{take}.{'FLAC' if take else 'wav'}", person, take)
     before = everything_in(corpus)
-    run_sh(recipe, "--corpus", corpus, *ALONE, "--set=network.layers=[{dim: 32, kernel: 3}]", "--set=training.epochs=8")
+    run_sh(recipe, "--corpus", corpus, *ALONE, SMALL, "--set=training.epochs=8")
     assert everything_in(corpus) == before
     speakers = {name: table(recipe / f"data/{name}/spk2utt") for name in ("train", "dev", "test")}
     assert sorted(name for names in speakers.values() for name in names) == [f"person_{n}" for n in range(10)]
     results = json.loads((recipe / "exp/xvector/results.json").read_text())["test"]
     assert results["eer"] < 10 and results["cllr"] > 0
     takes = [corpus / next(iter(speakers["dev"])).replace("_", " ") / name for name in ("0.wav", "1.FLAC")]
-    assert "same speaker" in subtools("speaker", "verify", recipe / "exp/xvector/model", *takes)
+    assert "same speaker" in subtools("speaker", "verify", "--min-speech=0.5", recipe / "exp/xvector/model", *takes)
+
+    # As the corpus grows, those who were trained on stay in training. If they do not, a run from that model stops.
+    for person, take in np.ndindex(30, 2):
+        say(corpus / f"later {person}/{take}.wav", 0, take)
+    run_sh(recipe, "--corpus", corpus, "--endstage", 0)
+    assert speakers["train"].keys() < table(recipe / "data/train/spk2utt").keys()
+    write(recipe / "data/test/utt2spk", dict.fromkeys(table(recipe / "data/test/utt2spk"), min(speakers["train"])))
+    further = ["--stage=3", "--exp=further", "--set=start_from=exp/xvector/model", SMALL]
+    assert "data/test: must have new speakers" in run_sh(recipe, *further, status=1).stderr
+
+
+def test_custom_speaker_leaves_out_kaldis_copies(tmp_path):
+    recipe, data = copy_recipe("custom_speaker", tmp_path / "recipe"), make_data(tmp_path / "plain", speakers=6)
+    for name, prefix in {"slow": "sp0.9-", "noisy": "rev1-"}.items():
+        subtools("data", "copy", f"--utt-prefix={prefix}", f"--spk-prefix={prefix}", data, name)
+    Path("slow/utt2uniq").unlink()
+    subtools("data", "combine", "all", data, "slow", "noisy")
+    assert "left out 24 copies" in run_sh(recipe, "--corpus", "all", "--endstage", 0).stderr
+    kept = [utt for name in ("train", "dev", "test") for utt in table(recipe / f"data/{name}/utt2spk")]
+    assert sorted(kept) == sorted(table(data / "utt2spk"))
 
 
 def test_custom_speaker_from_kaldi_directories(kaldi, tmp_path):
@@ -58,6 +79,8 @@ def test_custom_speaker_from_kaldi_directories(kaldi, tmp_path):
     kaldi("""cd s5; compute-fbank-feats --num-mel-bins=80 scp:data/train/wav.scp ark,scp:f.ark,data/train/feats.scp
         compute-vad scp:data/train/feats.scp ark,scp:v.ark,data/train/vad.scp; rm data/train/wav.scp""")
     assert "6 training examples" in run_sh(recipe, *stage_0[:3], 2, *ALONE, "--set=examples.speeds=[1]").stderr
+    run_sh(recipe, "--corpus", make_data(tmp_path / "other", speakers=6), "--endstage", 0)
+    assert not [*recipe.glob("data/*/feats.scp"), *recipe.glob("data/*/vad.scp")]
 
 
 def test_custom_speaker_refuses_corpora_that_would_mislead(tmp_path):
@@ -83,6 +106,8 @@ def test_from_folder_skips_what_is_not_speech_and_names_what_it_cannot_take():
         take.with_name(name).touch()
         assert message in refused("data", "from-folder", "voices", "data")
         take.with_name(name).unlink()
+    say(Path("voices/Ann_Lee/c.wav"), 1, 0)
+    assert "would both be the speaker Ann_Lee" in refused("data", "from-folder", "voices", "data")
 
 
 @pytest.fixture

@@ -152,7 +152,7 @@ def test_calibration_carries_over_to_other_speakers(sets, fit):
 @pytest.mark.parametrize(
     ("arguments", "change", "message"),
     [
-        ("--held-out train train", "", "calibration needs new speakers, but the model has learnt from train000"),
+        ("--held-out train train", "", "must have new speakers, but the model has learnt from train000"),
         ("--held-out dev dev", "dev/trials", "`subtools data trials` makes it"),
         ("--held-out dev test", "", "no embedding for dev000-0"),
         ("--cohort speakers", "", "use a cohort of utterances"),
@@ -215,3 +215,19 @@ def test_embeddings_in_any_of_kaldis_forms(sets):
     rescored({})
     Path("test/other.ark").write_bytes(Path("test/other.ark").read_bytes()[:-1])
     assert "truncated" in refused("speaker", "score", "model", "test/trials", "test", "test", "scores")
+
+
+def test_a_model_remembers_whom_its_start_learnt_from(trained, model, data):
+    write(data / "utt2spk", {utt: f"new-{speaker}" for utt, speaker in table(data / "utt2spk").items()})
+    subtools("train", f"--set=start_from={model}", "--set=training.epochs=1", trained / "tiny.yaml", data, "exp")
+    subtools("speaker", "embed", "exp/model", data, "out")
+    held_out = ("--held-out", trained / "data", "out")
+    assert "has learnt from s0" in refused("speaker", "backend", *held_out, "exp/model", data, "out")
+    assert "speakers" not in subtools("model", "info", "exp/model")
+
+
+def test_nothing_is_lost_unsaid(sets):
+    scored(fit=["--held-out", "dev", "dev"])
+    assert "warning: model: the old calibration" in subtools("speaker", "backend", "model", "train", "train")
+    for other in ("dev/trials", "test/trials", "test/xvector.scp", "test/xvector.ark"):
+        assert "not a score file" in refused("speaker", "score", "model", "test/trials", "test", "test", other)

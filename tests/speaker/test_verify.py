@@ -17,7 +17,7 @@ from subtools.errors import UserError
 def calibrated(trained, tmp_path_factory):
     """A folder with a model, and the data and embeddings of its held-out speakers."""
     folder = tmp_path_factory.mktemp("calibrated")
-    model, dev = shutil.copytree(trained / "exp/model", folder / "model"), make_data(folder / "dev", 5, 5, 1.5)
+    model, dev = shutil.copytree(trained / "exp/model", folder / "model"), make_data(folder / "dev", 5, 5, 2)
     write(dev / "utt2spk", {utt: f"new-{speaker}" for utt, speaker in table(dev / "utt2spk").items()})
     subtools("data", "trials", dev, dev / "trials")
     subtools("speaker", "embed", model, trained / "data", folder / "known")
@@ -62,14 +62,19 @@ def test_paths_and_arrays_embed_as_the_command_does(calibrated, wavs):
     assert model.verify(wavs["s1-2"], integers).score == pytest.approx(same.score, abs=1e-3)
     with pytest.raises(UserError, match="at least one recording"):
         model.verify([], floats)
+    with pytest.raises(UserError, match="no option beam"):
+        load(calibrated / "model", beam=1)
 
 
 def test_no_decision_without_speech_or_calibration(calibrated, model, wavs):
     soundfile.write("silence.wav", np.zeros(RATE), RATE)
-    soundfile.write("click.wav", voice(0.01), RATE)
+    soundfile.write("click.wav", voice(0.4), RATE)
+    soundfile.write("noise.wav", np.random.default_rng(0).normal(0, 0.1, 2 * RATE), RATE)
     verify, speech = ("speaker", "verify", calibrated / "model"), wavs["s0-0"]
-    assert "silence.wav: silent or too short" in refused(*verify, "silence.wav", "silence.wav")
-    assert "click.wav: silent or too short" in refused(*verify, speech, "click.wav")
+    assert "silence.wav: 0.00 s of speech" in refused(*verify, "--min-speech=0", "silence.wav", "silence.wav")
+    assert "too little to verify" in refused(*verify, speech, "click.wav")
+    assert "speaker" in subtools(*verify, "--min-speech=0.1", speech, "click.wav")
+    assert "noise.wav: a steady noise" in refused(*verify, "noise.wav", "noise.wav")
     assert "none.wav: No such file" in refused(*verify, speech, "none.wav")
     assert "at least two" in refused(*verify, speech)
     assert "between 0 and 1" in refused(*verify, "--p-target=1", speech, speech)

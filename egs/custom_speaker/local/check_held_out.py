@@ -1,0 +1,19 @@
+"""Usage: check_held_out.py CONFIG [KEY.SUB=VALUE]...
+
+Stops if the model that the config starts from has learnt from the speakers of data/dev or data/test.
+"""
+
+import sys
+from pathlib import Path
+
+from subtools.errors import UserError, describe
+from subtools.speaker.config import SpeakerConfig
+from subtools.speaker.fitting import check_held_out
+from subtools.speaker.start import start_model
+
+try:
+    if (config := SpeakerConfig.read(Path(sys.argv[1]), sys.argv[2:])).start_from:
+        for name in ("test", "dev"):
+            check_held_out(Path("data", name), start_model(config).description.heard)
+except (UserError, OSError) as error:
+    sys.exit(f"{describe(error)}; see README.md on start_from")
