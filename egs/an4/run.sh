@@ -4,7 +4,7 @@
 # To choose the search's weights, add --train-set train_rest --dev-set dev.
 # Usage: bash run.sh [--stage 0] [--endstage 5] [--config conf/tdnnf.yaml] [--set key.sub=value]... [--exp DIR]
 #          [--corpus DIR] [--nj N] [--cmd CMD] [--gpu-id N] [--omp-num-threads N] [--restart]
-#          [--lm-weight W] [--insertion-penalty P]
+#          [--own-phones N] [--lm-weight W] [--insertion-penalty P]
 . "$(dirname "$0")/utils/recipe.sh"
 
 stage=0
@@ -15,6 +15,7 @@ nj=$(nproc)
 corpus=         # The folder with etc and wav. By default it is downloaded to corpus/.
 url=https://github.com/cmusphinx/an4/archive/HEAD.tar.gz
 train_set=train
+own_phones=20   # Words this frequent get phones of their own; 0 is none.
 dev_set=        # If given, the next two are chosen on it.
 lm_weight=1
 insertion_penalty=0
@@ -41,7 +42,7 @@ fi
 
 if stage 2 "Lexicon, i-vectors and supervision"; then
   needs 1 "data/$train_set/feats.scp"
-  subtools asr lang --lexicon data/local/lexicon.txt data/lang
+  subtools asr lang --lexicon data/local/lexicon.txt --text "data/$train_set" --own-phones "$own_phones" data/lang
   subtools asr supervision "${overrides[@]}" --nj "$nj" --cmd "$train_cmd" "$config" "data/$train_set"
 fi
 

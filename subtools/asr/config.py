@@ -18,6 +18,9 @@ class ExamplesConfig(Options):
     speeds: tuple[Annotated[float, Field(ge=0.5, le=2)], ...] = Field((0.9, 1.0, 1.1), min_length=1)
     # A speaker's history starts afresh this often, so that the network also sees how a new speaker starts.
     speaker_utterances: int = Field(2, gt=0)
+    # With few speakers, these two keep the network from learning them by heart.
+    ivector_noise: float = Field(0, ge=0, le=100)  # The deviation of an offset for each utterance. The prior's is 1.
+    ivector_dropout: float = Field(0, ge=0, lt=1)  # The share of the utterances that get zeros instead.
     max_frames: int = Field(6000, gt=0)  # Longer utterances are skipped.
     buckets: int = Field(8, gt=0)  # Classes of length. A batch comes from one.
     valid_share: float = Field(0.02, ge=0, le=0.5)  # Of the utterances, held out for validation,

@@ -47,6 +47,9 @@ def read_example(example: Example, config: AsrConfig, rng: np.random.Generator |
     if rng and (augment := config.spec_augment):
         feats = augment.masked(feats, config.frontend.features, rng)
         times = augment.warped_times(len(feats), example.fewest, rng)
+    if rng:
+        offset = config.examples.ivector_noise * rng.standard_normal(ivectors.shape[1], np.float32)
+        ivectors = (ivectors + offset) * (rng.random() >= config.examples.ivector_dropout)
     return Inputs(*Inputs(feats, ivectors).at(times, config.frontend.period))
 
 

@@ -17,6 +17,9 @@ SHOWN_VARIABLES = ("CUDA_", "ASCEND_RT_", "GLOO_", "NCCL_", "HCCL_", "SLURM_JOB_
 
 def set_up(name: str, threads: int) -> torch.device:
     torch.set_num_threads(threads)
+    # oneDNN compiles a kernel for each shape of product, and batches of whole utterances have thousands of shapes.
+    for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(cache, "8192")
     if name.startswith("npu"):
         importlib.import_module("torch_npu")  # It teaches torch the device and the hccl back end.
     device = torch.device(name)

@@ -15,8 +15,9 @@ from safetensors.numpy import load_file
 from subtools.asr.augment import SpecAugment
 from subtools.asr.config import AsrConfig
 from subtools.asr.examples import prepare
-from subtools.asr.sampler import Sampler
+from subtools.asr.sampler import Sampler, read_example
 from subtools.asr.task import AsrTask
+from subtools.data.archives import load
 from subtools.features.filters import liftered_dct
 from subtools.features.options import FbankOptions, MfccOptions
 from subtools.jobs.dispatch import Jobs
@@ -83,6 +84,18 @@ def test_unusable_utterances_are_skipped_up_to_a_limit(recogniser, train):
     del text["s1-1"]
     write(train / "text", text)
     assert "no transcript for s1-1" in refused(*arguments)
+
+
+def test_ivectors_are_shifted_or_dropped_in_training_only(recogniser):
+    overrides = ["spec_augment=null", "examples.ivector_noise=0.5", "examples.ivector_dropout=0.3"]
+    config = AsrConfig.read(recogniser / "tiny.yaml", overrides)
+    example = prepare(config, recogniser / "train", Jobs()).train[0]
+    clean = read_example(example, config, None).ivectors
+    assert_array_equal(clean[::10], load(example.ivectors))
+    drawn = [read_example(example, config, np.random.default_rng(seed)).ivectors for seed in range(500)]
+    offsets = np.array([ivectors - clean for ivectors in drawn if ivectors.any()])
+    assert offsets.dtype == np.float32 and np.ptp(offsets, axis=1).max() < 1e-5
+    assert (len(offsets) / len(drawn), offsets.std()) == pytest.approx((0.7, 0.5), abs=0.05)
 
 
 @pytest.mark.parametrize("parts", [2, 3, 9])
