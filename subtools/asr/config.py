@@ -30,7 +30,6 @@ class ExamplesConfig(Options):
 class LossConfig(Options):
     leaky_hmm: float = Field(0.1, ge=1e-5, le=1)
     output_l2: float = Field(5e-5, ge=0)
-    cross_entropy: float = Field(0.1, ge=0)  # The weight of a second output layer that learns the alignments.
 
 
 class AsrConfig(TrainerConfig):

@@ -18,7 +18,7 @@ from subtools.inference.model import GRAPH, WEIGHTS
 from subtools.nn.export import export_stream, save_weights
 from subtools.nn.forward_backward import Graphs, stack, with_distances
 from subtools.nn.lfmmi import Lfmmi
-from subtools.nn.tdnnf import OutputLayer, Tdnnf, constrain
+from subtools.nn.tdnnf import Tdnnf, constrain
 from subtools.training.trainer import Batch
 
 CACHED_NUMERATORS = 4096
@@ -30,24 +30,18 @@ class Objective(nn.Module):
         super().__init__()
         self.config, self.lfmmi = config, Lfmmi(denominator, config.loss.leaky_hmm)
         self.network = Tdnnf(config.frontend.features.dim, ivector_dim, outputs, config.network)
-        self.aligner = OutputLayer(config.network, outputs) if config.loss.cross_entropy else None
 
     def forward(
         self, progress: float, feats: Tensor, ivectors: Tensor, firsts: Tensor, lengths: Tensor, **numerators: Tensor
     ) -> dict[str, Tensor]:
-        weights = self.config.loss
         dropout = float(np.interp(progress, *np.transpose(self.config.network.dropout))) if self.training else 0
         hidden, _ = self.network.hidden(feats, ivectors, [], dropout)
         outputs = self.network.output(hidden)[0].float()
-        logits = self.aligner(hidden)[0].float() if self.aligner else None
         with torch.autocast(feats.device.type, enabled=False):
             mmi, alignments = self.lfmmi(outputs, Graphs(**numerators), firsts, lengths)
             is_real = alignments.sum(dim=1)  # 1 within an utterance, and 0 between two.
-            terms = {"loss": mmi + 0.5 * weights.output_l2 * (outputs.square().sum(dim=1) @ is_real), "lfmmi": mmi}
-            if logits is not None:
-                terms["cross_entropy"] = -(logits.log_softmax(dim=1).flatten() @ alignments.flatten())
-                terms["loss"] = terms["loss"] + weights.cross_entropy * terms["cross_entropy"]
-        return terms
+            squares = outputs.square().sum(dim=1) @ is_real
+        return {"loss": mmi + 0.5 * self.config.loss.output_l2 * squares, "lfmmi": mmi}
 
 
 class AsrTask:
@@ -73,8 +67,6 @@ class AsrTask:
         frames = np.concatenate([read_example(example, self.config, None).feats for example in sample])
         weights = renormalised(weights, network.config, frames, network.input_norm.batch.eps)
         network.load_state_dict({name: torch.tensor(values) for name, values in weights.items()})
-        if self.objective.aligner:
-            self.objective.aligner.load_state_dict(network.output.state_dict())
 
     def batch(self, step: int, part: int, parts: int) -> Batch:
         drawn = list(enumerate(self.sampler.draw(step)))[part::parts]

@@ -12,7 +12,6 @@ examples: {buckets: 1, ivector_noise: 0.5, ivector_dropout: 0.3}
 supervision: {phone_lm_order: 2, word_loop: true, silence_between_words: 0.5}
 
 network: {input_frames: 7, dim: 192, bottleneck: 48, strides: [3, 3, 3, 3, 3, 3], prefinal: 64}
-loss: {cross_entropy: 0}
 
 training: {epochs: 28, batch_size: 16}
 optimizer: {name: muon, learning_rate: 0.007, weight_decay: 0.05}
