@@ -5,6 +5,7 @@
 set -euo pipefail
 cd "$(dirname "$(readlink -f "$0")")/.."
 
+[[ -f pyproject.toml ]] || { echo "$0: subtools is not on PATH; activate its environment in path.sh" >&2; exit 1; }
 exec 9>.venv.lock
 flock 9
 stamp=.venv/installed-${1:-base}

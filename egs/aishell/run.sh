@@ -62,4 +62,5 @@ if stage 5 "Score"; then
     subtools asr wer --results "$exp/results.json" --name "$set" --characters --alignments "$out/per_utt" \
       "data/$set" "$out"
   done
+  subtools report "$exp"
 fi

@@ -67,4 +67,5 @@ if stage 5 "Score"; then
   out=$exp/decode_$test_set
   needs 4 "$out/text"
   subtools asr wer --results "$exp/results.json" --name "$test_set" --alignments "$out/per_utt" "data/$test_set" "$out"
+  subtools report "$exp"
 fi

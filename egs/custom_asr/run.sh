@@ -66,4 +66,5 @@ if stage 5 "Score"; then
   out=$exp/decode_test
   needs 4 "$out/text"
   subtools asr wer --results "$exp/results.json" "${unit[@]}" --alignments "$out/per_utt" data/test "$out"
+  subtools report "$exp"
 fi

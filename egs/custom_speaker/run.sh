@@ -55,5 +55,6 @@ if stage 5 "Back end and scores"; then
     --held-out data/dev "$exp/xvectors_dev" "$exp/model" data/train "$exp/xvectors_train"
   submit "$train_cmd" "$exp/log/score.log" \
     subtools speaker score "$exp/model" data/test/trials "$exp/xvectors_test" "$exp/xvectors_test" "$exp/scores_test"
-  subtools speaker eval --calibrated --results "$exp/results.json" data/test/trials "$exp/scores_test"
+  subtools speaker eval --details --calibrated --results "$exp/results.json" data/test/trials "$exp/scores_test"
+  subtools report "$exp"
 fi

@@ -83,6 +83,7 @@ if stage 5 "Score"; then
   if recognition; then
     needs 4 "$exp/decode_test/text"
     subtools asr wer --results "$exp/results.json" --alignments "$exp/decode_test/per_utt" data/test "$exp/decode_test"
+    subtools report "$exp"
   fi
   if speaker; then
     needs 4 "$exp"/xvectors_{train,dev,test}/xvector.scp
@@ -90,6 +91,7 @@ if stage 5 "Score"; then
       --held-out data/dev "$exp/xvectors_dev" "$exp/model" data/train "$exp/xvectors_train"
     submit "$train_cmd" "$exp/log/score.log" \
       subtools speaker score "$exp/model" data/test/trials "$exp/xvectors_test" "$exp/xvectors_test" "$exp/scores_test"
-    subtools speaker eval --results "$exp/results.json" data/test/trials "$exp/scores_test"
+    subtools speaker eval --details --results "$exp/results.json" data/test/trials "$exp/scores_test"
+    subtools report "$exp"
   fi
 fi

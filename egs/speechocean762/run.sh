@@ -67,6 +67,7 @@ if stage 5 "Back end and scores"; then
   for set in "$test_set" "${test_set}_equalised"; do
     submit "$train_cmd" "$exp/log/score_$set.log" \
       subtools speaker score "$exp/model" "$trials" "$exp/xvectors_$set" "$exp/xvectors_$set" "$exp/scores_$set"
-    subtools speaker eval --results "$exp/results.json" --name "$set" "$trials" "$exp/scores_$set"
+    subtools speaker eval --details --results "$exp/results.json" --name "$set" "$trials" "$exp/scores_$set"
   done
+  subtools report "$exp"
 fi

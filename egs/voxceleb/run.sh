@@ -58,6 +58,8 @@ if stage 5 "Back end and scores"; then
   for list in O E H; do
     submit "$train_cmd" "$exp/log/score_$list.log" \
       subtools speaker score "$exp/model" "data/vox1/trials_$list" "$vox1" "$vox1" "$exp/scores_vox1_$list"
-    subtools speaker eval --results "$exp/results.json" --name "vox1_$list" "data/vox1/trials_$list" "$exp/scores_vox1_$list"
+    subtools speaker eval --details --results "$exp/results.json" --name "vox1_$list" \
+      "data/vox1/trials_$list" "$exp/scores_vox1_$list"
   done
+  subtools report "$exp"
 fi

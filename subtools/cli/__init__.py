@@ -13,6 +13,7 @@ from subtools.errors import UserError, describe
 from subtools.jobs.processes import end_with_parent
 
 GROUPS = {
+    "recipe": "Start a recipe of your own from one that ships.",
     "data": "Check and edit data directories.",
     "feats": "Compute features, CMVN statistics and VAD.",
     "ivector": "Train an i-vector extractor, and extract online i-vectors.",
@@ -21,6 +22,7 @@ GROUPS = {
     "speaker": "Extract, score and evaluate speaker embeddings.",
     "asr": "Prepare, decode and score speech recognition.",
     "model": "Inspect, export and import models.",
+    "report": "Write an HTML page on one experiment, or compare several.",
     "table": "Filter and invert text tables.",
     "run": "Run a command N times with a log each, as run.pl does.",
 }

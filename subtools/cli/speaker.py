@@ -10,9 +10,10 @@ from subtools.cli.common import Cmd, Config, Data, ModelDir, Nj, Overrides, Thre
 from subtools.cli.devices import GpuId, Nproc, PrecisionFlag
 from subtools.data.trials import read_trials
 from subtools.errors import UserError, located
-from subtools.files import enter_json
+from subtools.files import enter_json, write_text
 from subtools.inference.devices import for_inference
 from subtools.jobs.dispatch import LOCAL, Jobs
+from subtools.report.trials import ScoreDetails
 from subtools.speaker import embed as embedding
 from subtools.speaker import metrics
 from subtools.speaker.backend import Backend, BackendOptions
@@ -135,6 +136,7 @@ def evaluate(
     calibrated: Annotated[bool, Option("--calibrated", help="Also judge the scores as log-likelihood ratios.")] = False,
     results: Annotated[Path | None, Option(help="A JSON file to enter the figures in,")] = None,
     name: Annotated[str, Option(help="under this name.")] = "test",
+    details: Annotated[bool, Option("--details", help="Write SCORES.details.json, for `subtools report`.")] = False,
 ) -> None:
     """Print the equal error rate and the minimum detection cost."""
     if not (0 < p_target < 1 and 0 < c_miss < math.inf and 0 < c_fa < math.inf):
@@ -153,6 +155,8 @@ def evaluate(
         cllr = metrics.cllr(values, listed.is_target)
         figures |= {"act_dcf": round(act_dcf, 4), "cllr": round(cllr, 4)}
         line += f", actDCF {act_dcf:.3f}, Cllr {cllr:.3f}"
+    if details:
+        write_text(Path(f"{scores}.details.json"), ScoreDetails.of(listed, values).model_dump_json())
     if results:
         enter_json(results, name, figures)
     print(f"{line}, on {len(values)} trials ({listed.is_target.sum()} targets)" + (f" of {name}" if results else ""))

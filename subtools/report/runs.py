@@ -10,10 +10,13 @@ from typing import Any, Self
 import yaml
 from pydantic import TypeAdapter, ValidationError
 
+from subtools.asr.search import Record
 from subtools.errors import UserError
 from subtools.files import read_json, read_text
 from subtools.report.trials import ScoreDetails
 from subtools.report.words import WordDetails
+from subtools.speaker import backend
+from subtools.speaker.model import SpeakerModel
 
 logger = logging.getLogger(__name__)
 
@@ -41,7 +44,11 @@ class Run:
 
 def differing(runs: Sequence[Run]) -> list[str]:
     keys = dict.fromkeys(key for run in runs for key in run.settings)
-    return [key for key in keys if len({run.settings.get(key) for run in runs}) > 1]
+    return [
+        key
+        for key in sorted(keys, key=lambda key: key.partition(".")[0])
+        if len({run.settings.get(key) for run in runs}) > 1
+    ]
 
 
 def figures_by_test(runs: Sequence[Run]) -> dict[str, dict[str, list[float | None]]]:
@@ -63,6 +70,12 @@ def _settings(path: Path) -> dict[str, str]:
         raise UserError(f"{path / 'config.yaml'}: not a config; `subtools config` shows what is wrong with it")
     if (path / "run.json").exists() and isinstance(run := read_json(path / "run.json"), dict):
         config["data"] = run.get("data")
+    # Stages 4 and 5 can run again with other settings, so theirs come from the model and not from the config.
+    config.pop("backend", None)
+    if (path / "model" / backend.FILE).exists():
+        config["backend"] = str(backend.Backend.load(SpeakerModel.read(path / "model")))
+    if (path / "model/graph/graph.json").exists():
+        config["search"] = Record.read(path / "model/graph").search.model_dump()
     return dict(_flattened(config))
 
 
@@ -100,7 +113,7 @@ def _results(path: Path) -> dict[str, dict[str, float]]:
 def _details(path: Path, test: str, figures: dict[str, float]) -> ScoreDetails | WordDetails | None:
     """None unless they come from the scoring that gave `figures`."""
     details: ScoreDetails | WordDetails
-    if (file := path / f"scores_{test}.json").exists():
+    if (file := path / f"scores_{test}.details.json").exists():
         details = ScoreDetails.parse(read_json(file), file)
         rate = details.eer
     elif (file := path / f"decode_{test}/per_utt").exists():

@@ -18,7 +18,7 @@ from subtools.training.config import TrainerConfig
 # What training and the recipes' later stages write. Anything else in the folder is the user's, and stays.
 # run.json goes last: while it is here, an interrupted move is taken up again.
 RUN_FILES = (
-    *("checkpoints", "config.yaml", "log/rank*.log", "metrics.jsonl", "tensorboard"),
+    *("checkpoints", "config.yaml", "log/rank*.log", "metrics.jsonl", "tensorboard", "report.html"),
     *("log/train.*.log", "results.json", "scores_*", "xvectors_*", "decode_*", "outputs_*", "model", "run.json"),
 )
 

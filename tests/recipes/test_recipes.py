@@ -35,6 +35,8 @@ def test_the_demo(demo):
     assert run_sh(demo).stdout.splitlines()[-1].startswith("EER")
     assert json.loads((demo / "exp/tdnnf/results.json").read_text())["test"]["wer"] < 5
     assert json.loads((demo / "exp/xvector/results.json").read_text())["test"]["eer"] < 10
+    assert "Errors in" in (demo / "exp/tdnnf/report.html").read_text()
+    assert all(part in (demo / "exp/xvector/report.html").read_text() for part in ("DET curve", ", calibration"))
     assert not set(table(demo / "data/train/spk2utt")) & set(table(demo / "data/test/spk2utt"))
 
     one, again, other = (demo / f"corpus/voice{name[:3]}/voice{name}.wav" for name in ("120-1", "120-2", "121-1"))

@@ -1,0 +1,75 @@
+import os
+import shutil
+import site
+import subprocess
+import sys
+import sysconfig
+import tarfile
+import venv
+from pathlib import Path
+
+import pytest
+from helpers import ROOT, refused, subtools
+
+BARE = {"PATH": os.defpath}  # No environment is active.
+
+
+def contents(folder):
+    files = (path for path in Path(folder).rglob("*") if path.is_file() and "__pycache__" not in path.parts)
+    return {path.relative_to(folder): (path.read_bytes(), bool(path.stat().st_mode & 0o100)) for path in files}
+
+
+def call(*command, **options):
+    result = subprocess.run(command, capture_output=True, text=True, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+@pytest.mark.parametrize("name", [path.parent.name for path in sorted(ROOT.glob("egs/*/run.sh"))])
+def test_each_recipe_is_copied_whole(name):
+    subtools("recipe", "new", "mine", "--from", name)
+    assert contents("mine/steps") == contents(ROOT / "steps") and contents("mine/utils") == contents(ROOT / "utils")
+    assert contents("mine/local") == contents(ROOT / "egs" / name / "local")
+    assert contents("mine/conf") == contents(ROOT / "egs" / name / "conf")
+    assert "--stage" in call("mine/run.sh", "--help", env=BARE)
+    assert call("bash", "-c", ". ./path.sh; command -v subtools", cwd="mine", env=BARE)
+
+
+def test_mistakes():
+    assert "there are aishell, an4" in refused("recipe", "new", "mine", "--from", "../utils")
+    assert "cannot hold ':'" in refused("recipe", "new", "a:b", "--from", "demo")
+    Path("mine").mkdir()
+    Path("mine/run.sh").write_text("my own")
+    assert "exists already" in refused("recipe", "new", "mine", "--from", "demo")
+    assert contents(".") == {Path("mine/run.sh"): (b"my own", False)}
+
+
+def test_from_a_wheel_with_no_checkout(tmp_path):
+    left_out = shutil.ignore_patterns("__pycache__", "exp", "corpus", "*.ark")
+    for name in ("subtools", "egs", "steps", "utils"):
+        shutil.copytree(ROOT / name, f"checkout/{name}", symlinks=True, ignore=left_out)
+    for name in ("setup.py", "pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, "checkout")
+    Path("checkout/egs/demo/exp").mkdir()
+    Path("checkout/egs/demo/exp/private.sh").touch()
+    call(sys.executable, "-c", "import setuptools.build_meta as meta; meta.build_sdist('..')", cwd="checkout")
+    shutil.rmtree("checkout")
+    [source] = Path().glob("*.tar.gz")
+    with tarfile.open(source) as archive:
+        assert not [name for name in archive.getnames() if "private" in name]
+
+    # pip builds the wheel. The dependencies are this environment's, whose own subtools stays out of sight.
+    venv.create(prefix := tmp_path / "my env")
+    packages = Path(sysconfig.get_path("purelib", "venv", {"base": prefix}))
+    (packages / "dependencies.pth").write_text("\n".join(site.getsitepackages()))
+    flags = ["--no-deps", "--no-index", "--no-build-isolation", "--no-cache-dir", "--no-compile", "--ignore-installed"]
+    call(prefix / "bin/python", "-m", "pip", "install", *flags, source, env=BARE)
+    assert (packages / "subtools/report/page.html").exists()
+    for path in packages.glob("subtools/shipped/**/*.sh"):
+        path.chmod(path.stat().st_mode & 0o555)
+
+    call(prefix / "bin/subtools", "recipe", "new", recipe := tmp_path / "my 'é$recipe", "--from", "demo", env=BARE)
+    assert contents(recipe / "utils") == contents(ROOT / "utils") and (recipe / "run.sh").stat().st_mode & 0o200
+    assert str(prefix) in (recipe / "path.sh").read_text()
+    call(recipe / "run.sh", "--config", "conf/xvector.yaml", "--endstage", "0", "--nj", "1", env=BARE)
+    assert (recipe / "data/test/trials").exists()
