@@ -73,16 +73,18 @@ def shell(line: str) -> tuple[float, float, float]:
         return wall, usage.ru_utime + usage.ru_stime, int(peak.read()) / 1024
 
 
-def race(lines: dict[str, str], repeats: int, reset: dict[str, str] | None = None) -> dict[str, Timing]:
+def race(
+    lines: dict[str, str], repeats: int, reset: dict[str, str] | None = None, warm_up: bool = True
+) -> dict[str, Timing]:
     """Time the commands in turn, after a round that warms the caches. `reset[name]` runs, untimed, before each."""
     runs: dict[str, list[tuple[float, float, float]]] = {name: [] for name in lines}
-    for _ in range(repeats + 1):
+    for _ in range(repeats + warm_up):
         for name, line in lines.items():
             shell((reset or {}).get(name, "true"))
             runs[name].append(shell(line))
     timings = {}
     for name, measured in runs.items():
-        walls, cpus, peaks = zip(*measured[1:])
+        walls, cpus, peaks = zip(*measured[warm_up:])
         wall = statistics.median(walls)
         timings[name] = Timing(wall, statistics.median(cpus), (max(walls) - min(walls)) / wall, max(peaks))
     return timings

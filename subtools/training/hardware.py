@@ -19,7 +19,7 @@ def set_up(name: str, threads: int) -> torch.device:
     torch.set_num_threads(threads)
     # oneDNN compiles a kernel for each shape of product, and batches of whole utterances have thousands of shapes.
     for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
-        os.environ.setdefault(cache, "8192")
+        os.environ.setdefault(cache, "4096")  # Kernels, of about 0.4 MB each.
     if name.startswith("npu"):
         importlib.import_module("torch_npu")  # It teaches torch the device and the hccl back end.
     device = torch.device(name)
