@@ -19,7 +19,6 @@ app = command_group()
 logger = logging.getLogger(__name__)
 ROOT = recipes.shipped()
 NAMES = recipes.names(ROOT)
-ENVIRONMENT = b". utils/environment.sh\n"
 
 
 @app.callback()
@@ -42,11 +41,13 @@ def new(
     with staged(folder) as partial:
         recipes.copy(ROOT / "egs" / source, recipes.RECIPE_FILES, partial)
         recipes.copy(ROOT, recipes.SCRIPTS, partial)
-        # So that the recipe and its jobs find this installation when no environment is active.
+        # So that the recipe, its jobs and utils/ find this installation when no environment is active.
         if command := shutil.which("subtools", path=sysconfig.get_path("scripts")) or shutil.which("subtools"):
-            line = os.fsencode(f"export PATH=$PATH:{shlex.quote(str(Path(command).absolute().parent))}\n")
-            path_sh = partial / "path.sh"
-            path_sh.write_bytes(path_sh.read_bytes().replace(ENVIRONMENT, line + ENVIRONMENT))
+            line = (
+                f"PATH=$PATH:{shlex.quote(str(Path(command).absolute().parent))} # The installation that made this.\n"
+            )
+            with (partial / "utils/environment.sh").open("ab") as file:
+                file.write(os.fsencode(line))
     logger.info(
         f"{folder}: a copy of {source}. See its options with: bash {shlex.quote(str(folder / 'run.sh'))} --help"
     )

@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 from helpers import ROOT, refused, subtools
 
+from subtools.files import write_text
+
 BARE = {"PATH": os.defpath}  # No environment is active.
 
 
@@ -28,7 +30,10 @@ def call(*command, **options):
 @pytest.mark.parametrize("name", [path.parent.name for path in sorted(ROOT.glob("egs/*/run.sh"))])
 def test_each_recipe_is_copied_whole(name):
     subtools("recipe", "new", "mine", "--from", name)
-    assert contents("mine/steps") == contents(ROOT / "steps") and contents("mine/utils") == contents(ROOT / "utils")
+    assert (
+        contents("mine/steps") == contents(ROOT / "steps")
+        and contents("mine/utils").keys() == contents(ROOT / "utils").keys()
+    )
     assert contents("mine/local") == contents(ROOT / "egs" / name / "local")
     assert contents("mine/conf") == contents(ROOT / "egs" / name / "conf")
     assert "--stage" in call("mine/run.sh", "--help", env=BARE)
@@ -64,12 +69,16 @@ def test_from_a_wheel_with_no_checkout(tmp_path):
     (packages / "dependencies.pth").write_text("\n".join(site.getsitepackages()))
     flags = ["--no-deps", "--no-index", "--no-build-isolation", "--no-cache-dir", "--no-compile", "--ignore-installed"]
     call(prefix / "bin/python", "-m", "pip", "install", *flags, source, env=BARE)
-    assert (packages / "subtools/report/page.html").exists()
+    assert contents(packages / "subtools/shipped/utils") == contents(ROOT / "utils")
     for path in packages.glob("subtools/shipped/**/*.sh"):
         path.chmod(path.stat().st_mode & 0o555)
 
     call(prefix / "bin/subtools", "recipe", "new", recipe := tmp_path / "my 'é$recipe", "--from", "demo", env=BARE)
-    assert contents(recipe / "utils") == contents(ROOT / "utils") and (recipe / "run.sh").stat().st_mode & 0o200
-    assert str(prefix) in (recipe / "path.sh").read_text()
-    call(recipe / "run.sh", "--config", "conf/xvector.yaml", "--endstage", "0", "--nj", "1", env=BARE)
-    assert (recipe / "data/test/trials").exists()
+    assert contents(recipe / "local") == contents(ROOT / "egs/demo/local")
+    assert (recipe / "run.sh").stat().st_mode & 0o200 and str(prefix) in (recipe / "utils/environment.sh").read_text()
+    write_text(recipe / "data/test/text", "u a b\n")
+    write_text(recipe / "exp/tdnnf/decode_test/text", "u a c\n")
+    shutil.copy(recipe / "conf/tdnnf.yaml", recipe / "exp/tdnnf/config.yaml")
+    assert "%WER 50.00" in call(recipe / "run.sh", "--config", "conf/tdnnf.yaml", "--stage", "5", env=BARE)
+    assert "b → c" in (recipe / "exp/tdnnf/report.html").read_text()
+    assert call(recipe / "utils/spk2utt_to_utt2spk.pl", input="s u\n", env=BARE) == "u s\n"
