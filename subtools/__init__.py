@@ -1,8 +1,12 @@
 """Kaldi-style speech recipes in Python, with no compiled Kaldi."""
 
 import importlib
+import os
 
 __version__ = "0.1.0"
+
+# Unless told this before it starts, onnxruntime stores a device id and sends usage events to its maker.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
 def __getattr__(name: str) -> object:
