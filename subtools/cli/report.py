@@ -22,6 +22,8 @@ def report(
     """Write one self-contained HTML page: results, training curves, the worst errors, and settings that differ."""
     from subtools.report.page import write_report
 
+    # exp/* also names an earlier comparison.
+    experiments = [path for path in experiments if path.is_dir() or path.suffix != ".html"] or experiments
     first = experiments[0].resolve()
     out = out or (first / "report.html" if len(experiments) == 1 else first.parent / "comparison.html")
     write_report(experiments, out)

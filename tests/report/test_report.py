@@ -123,6 +123,7 @@ def test_side_by_side():
     first = rows.index(["Key", "exp/a", odd])
     assert rows[first + 1 : first + 3] == [["network.layers.1.dim", "2", "3"], ["note", "—", MARKUP]]
     assert ["seed", "0"] in rows and ["seed", "0", "0"] not in rows
+    assert "exp/comparison.html" in subtools("report", *sorted(Path("exp").iterdir()))
 
 
 def test_a_run_that_is_still_training():
