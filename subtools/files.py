@@ -6,12 +6,15 @@ import hashlib
 import json
 import os
 import shutil
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from subtools.errors import UserError
+
+DYING_SECONDS = 3  # A killed process keeps its locks until the kernel has cleared it away.
 
 
 def decode(content: bytes, source: object, first_line: int = 1) -> str:
@@ -104,8 +107,13 @@ def locked(path: Path, if_busy: str | None = None) -> Iterator[None]:
     """Hold the lock file `path`, waiting for it unless `if_busy` gives an error message. It ends with the process."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | (fcntl.LOCK_NB if if_busy else 0))
-        except BlockingIOError:
-            raise UserError(if_busy) from None
+        deadline = time.monotonic() + DYING_SECONDS
+        while True:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | (fcntl.LOCK_NB if if_busy else 0))
+                break
+            except BlockingIOError:
+                if time.monotonic() > deadline:
+                    raise UserError(if_busy) from None
+                time.sleep(0.05)
         yield

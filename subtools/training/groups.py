@@ -3,6 +3,7 @@
 Each adds gradients up in the same order at every step, or a resumed run would drift from an unbroken one.
 """
 
+import gc
 import io
 import os
 import time
@@ -14,6 +15,7 @@ from types import ModuleType
 from typing import Any
 
 import torch
+import torch.distributed.nn  # Imported once there is a group, it would keep that group in default arguments.
 from torch import Tensor, distributed, nn
 
 from subtools.errors import UserError
@@ -103,6 +105,9 @@ class DdpGroup(Group):
         return values
 
     def leave(self) -> None:
+        """Gloo's threads end only with the last reference to their group. One that outlives Python aborts it."""
+        del self._ddp, self._on_cpu
+        gc.collect()
         distributed.destroy_process_group()
 
 

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from subtools.errors import UserError
+from subtools.files import locked
 from subtools.training.config import ScheduleConfig, TrainerConfig
 from subtools.training.experiment import Experiment
 from subtools.training.groups import Group
@@ -110,3 +112,10 @@ def test_the_rate_rises_and_then_falls(decay):
     assert factors[:10] == pytest.approx([n / 10 for n in range(1, 11)])
     assert factors[10:] == sorted(factors[10:], reverse=True)
     assert (factors[10], factors[-1]) == pytest.approx((1, 0.01))
+
+
+def test_a_lock_whose_holder_is_about_to_end_is_not_busy():
+    with subprocess.Popen(["flock", "lock", "-c", "echo held; sleep 0.3"], stdout=subprocess.PIPE) as holder:
+        assert holder.stdout.readline() == b"held\n"
+        with locked(Path("lock"), if_busy="busy"):
+            assert subprocess.call(["flock", "--nonblock", "lock", "true"]) == 1

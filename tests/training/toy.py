@@ -5,6 +5,7 @@ FAULT="PART STEP CODE" runs CODE in the rank that is given that part, in the for
 
 import os
 import signal  # noqa: F401
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -62,6 +63,8 @@ class Task:
             self.model.layers[0].weight.clamp_(-0.5, 0.5)
 
     def write_model(self, folder):
+        threads = subprocess.getoutput(f"ps -L -o comm= -p {os.getpid()}")
+        assert "pt_gloo" not in threads, "left running, they can abort the process as it ends"
         torch.save(self.model.state_dict(), folder / "weights.pt")
 
 
