@@ -6,14 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors.numpy
 
 from subtools.asr.biphones import FILE, KALDI_FILE, Biphones
 from subtools.asr.frontend import FrontEndConfig
 from subtools.asr.model import AsrModel
-from subtools.errors import UserError, examples, located
+from subtools.errors import examples, located
 from subtools.files import read_json
-from subtools.inference.model import WEIGHTS
 from subtools.nn.config import TdnnfConfig
 from subtools.training.experiment import differences
 
@@ -48,11 +46,8 @@ def with_defaults(values: dict[str, Any]) -> dict[str, Any]:
 def start_weights(path: Path, fresh: Weights, outputs: Biphones) -> Weights:
     """The network's weights. Its last layer stays `fresh`, but for the phones that the model has too."""
     model = start_model(path)
-    try:
-        stored = safetensors.numpy.load((model.path / WEIGHTS).read_bytes())
-        weights = {name: stored[f"network.{name}"] for name in fresh}
-    except (safetensors.SafetensorError, KeyError) as error:
-        raise UserError(f"{model.path / WEIGHTS}: damaged, or the weights of another network ({error})") from None
+    stored = model.weights(f"network.{name}" for name in fresh)
+    weights = {name: stored[f"network.{name}"] for name in fresh}
     sources = _sources(model.path, outputs)
     for name in (f"{LAST}weight", f"{LAST}bias"):
         known, weights[name] = weights[name], fresh[name].copy()

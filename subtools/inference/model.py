@@ -2,9 +2,12 @@
 
 import hashlib
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Self, TypeVar
+
+import numpy as np
 
 from subtools.errors import UserError
 from subtools.files import check_format, digest, read_json, write_json
@@ -66,6 +69,16 @@ class Model(ABC, Generic[TaskDescription]):
         description = cls.schema(task=cls.task, id=identity, **fields)
         write_json(path / DESCRIPTION, description.model_dump(mode="json"))
         return cls(path, description)
+
+    def weights(self, needed: Iterable[str]) -> dict[str, np.ndarray]:
+        """All that are stored, which must include these."""
+        import safetensors.numpy
+
+        try:
+            stored = safetensors.numpy.load((self.path / WEIGHTS).read_bytes())
+            return {name: stored[name] for name in needed} | stored
+        except (safetensors.SafetensorError, KeyError) as error:
+            raise UserError(f"{self.path / WEIGHTS}: damaged, or the weights of another network ({error})") from None
 
     def facts(self) -> dict[str, Any]:
         """What the model is and what it expects, as JSON values. Who it was trained on stays private."""

@@ -4,10 +4,8 @@ import logging
 from collections.abc import Sequence
 
 import numpy as np
-import safetensors.numpy
 
 from subtools.errors import UserError, located
-from subtools.inference.model import WEIGHTS
 from subtools.speaker.config import SpeakerConfig
 from subtools.speaker.model import SpeakerModel
 from subtools.training.experiment import differences
@@ -34,11 +32,9 @@ def start_model(config: SpeakerConfig) -> SpeakerModel:
 def start_weights(config: SpeakerConfig, fresh: Weights, speakers: Sequence[str]) -> Weights:
     """The model's network, and its head's rows for the `speakers` that it knows by name. The rest stays `fresh`."""
     model = start_model(config)
-    try:
-        stored = safetensors.numpy.load((model.path / WEIGHTS).read_bytes())
-        weights = fresh | {name: stored[name] for name in fresh if name.startswith("network.")}
-    except (safetensors.SafetensorError, KeyError) as error:
-        raise UserError(f"{model.path / WEIGHTS}: damaged, or the weights of another network ({error})") from None
+    network = [name for name in fresh if name.startswith("network.")]
+    stored = model.weights(network)
+    weights = fresh | {name: stored[name] for name in network}
     known = {speaker: row for row, speaker in enumerate(model.description.speakers)}
     old, new = _head(stored, len(known)), _head(fresh, len(speakers))
     if _shapes(old) != _shapes(new):
