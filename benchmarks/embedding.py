@@ -5,11 +5,11 @@ import shlex
 from pathlib import Path
 
 import soundfile
-from harness import make_data, race, workspace
+from harness import make_data, race, wav_files, workspace
 
 model = shlex.quote(str(Path(os.environ["MODEL"]).absolute()))
 with workspace(__doc__, hours=1) as arguments:
-    make_data(Path("many"), arguments.audio, arguments.hours)
+    make_data(Path("many"), wav_files(arguments.audio), arguments.hours)
     files = [line.split(None, 1)[1] for line in Path("many/wav.scp").read_text().splitlines()]
     for name, parts in (("short", files[:1]), ("long", files)):
         with soundfile.SoundFile(f"{name}.wav", "w", 16000, 1) as joined:

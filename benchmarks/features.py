@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from harness import difference, make_data, print_header, print_row, race, shell, workspace
+from harness import difference, make_data, print_header, print_row, race, shell, wav_files, workspace
 
 CASES = [
     ("fbank", "80-bin fbank", "--num-mel-bins=80"),
@@ -44,8 +44,8 @@ def time_later_steps(data: str, label: str, repeats: int) -> None:
 
 
 with workspace(__doc__, hours=5) as arguments:
-    make_data(Path("large"), arguments.audio, arguments.hours)
-    make_data(Path("small"), arguments.audio, 0)
+    make_data(Path("large"), wav_files(arguments.audio), arguments.hours)
+    make_data(Path("small"), wav_files(arguments.audio), 0)
     print_header()
     for jobs in (1, 2):
         time_features("large", f"{arguments.hours:g} h", jobs, arguments.repeats, CASES)

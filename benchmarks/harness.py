@@ -35,16 +35,26 @@ def workspace(description: str, hours: float) -> Iterator[argparse.Namespace]:
     parser.add_argument("--hours", type=float, default=hours, help="the files are repeated to make this much")
     parser.add_argument("--repeats", type=int, default=5)
     arguments = parser.parse_args()
+    with empty_folder():
+        yield arguments
+
+
+@contextmanager
+def empty_folder() -> Iterator[None]:
+    """Work there, with subtools and Kaldi on PATH."""
     kaldi = [str(Path(folder).absolute()) for folder in filter(None, [os.environ.get("KALDI_BIN")])]
     os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"], *kaldi])
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         Path("steps").symlink_to(ROOT / "steps")
-        yield arguments
+        yield
 
 
-def make_data(path: Path, audio: Path, hours: float) -> None:
+def wav_files(folder: Path) -> list[Path]:
+    return sorted(file for file in folder.rglob("*") if file.suffix.lower() == ".wav")
+
+
+def make_data(path: Path, files: list[Path], hours: float) -> None:
     """A data directory of at least one file, in which each folder of audio is a speaker."""
-    files = sorted(file for file in audio.rglob("*") if file.suffix.lower() == ".wav")
     speakers: dict[str, dict[str, Path]] = {}
     seconds = 0.0
     for number, file in enumerate(itertools.cycle(files)):
@@ -59,12 +69,13 @@ def make_data(path: Path, audio: Path, hours: float) -> None:
     (path / "spk2utt").write_text("".join(f"{name} {' '.join(utts)}\n" for name, utts in sorted(speakers.items())))
 
 
-def shell(line: str) -> tuple[float, float, float]:
+def shell(line: str, cores: str = "") -> tuple[float, float, float]:
     """Run a line of bash; returns its wall seconds, CPU seconds and peak megabytes."""
     with tempfile.TemporaryFile() as log, tempfile.NamedTemporaryFile("r") as peak:
         started = time.perf_counter()
         # GNU time, because a child of this process would count our memory as its own.
         command = ["time", "--format=%M", f"--output={peak.name}", "bash", "-e", "-o", "pipefail", "-c", line]
+        command = ["taskset", "--cpu-list", cores, *command] if cores else command
         _, status, usage = os.wait4(subprocess.Popen(command, stdout=log, stderr=log).pid, 0)
         wall = time.perf_counter() - started
         if status:

@@ -10,7 +10,7 @@ from pathlib import Path
 import kaldi_networks
 import kaldiio
 import numpy as np
-from harness import difference, make_data, print_header, print_row, race, shell, workspace
+from harness import difference, make_data, print_header, print_row, race, shell, wav_files, workspace
 
 CHUNKS = (150, 300, 600)
 PRECISIONS = {"default": "--omp-num-threads 1", "fp32": "--omp-num-threads 1 --precision fp32"}
@@ -83,8 +83,8 @@ with workspace(__doc__, hours=0.25) as arguments:
     hours, repeats = arguments.hours, arguments.repeats
     for name, folder in given.items():
         Path(name).symlink_to(folder)
-    make_data(Path("data"), arguments.audio, hours)
-    make_data(Path("more"), arguments.audio, 4 * hours)
+    make_data(Path("data"), wav_files(arguments.audio), hours)
+    make_data(Path("more"), wav_files(arguments.audio), 4 * hours)
     kaldi_networks.initialise(kaldi_networks.tdnnf(), Path("tdnnf.raw"), shell)
     print_header()
     time_tdnnf(f"Small TDNN-F, {4 * hours:g} h", "an4/chain/final.mdl", "an4/extractor", "more", repeats)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import kaldiio
 import numpy as np
-from harness import ROOT, Timing, difference, make_data, print_header, print_row, race, shell, workspace
+from harness import ROOT, Timing, difference, make_data, print_header, print_row, race, shell, wav_files, workspace
 
 from subtools.speaker.metrics import equal_error_rate, error_rates
 
@@ -100,7 +100,7 @@ with workspace(__doc__, hours=10) as arguments:
     Path("splice.conf").write_text(Path("kaldi/splice_opts").read_text().replace(" ", "\n"))
     for name, share in {"huge": 1, "large": 1 / 5, "medium": 1 / 50, "small": 0}.items():
         hours = share * arguments.hours
-        make_data(Path(name), arguments.audio, hours)
+        make_data(Path(name), wav_files(arguments.audio), hours)
         shell(f"{MFCC} {name}")
         label = f"{hours:g} h" if hours else "one file"
         time_cmvn(name, label, arguments.repeats)

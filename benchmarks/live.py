@@ -138,7 +138,7 @@ def main() -> None:
     source = Path(os.environ.get("KALDI_MODEL") or sys.exit(__doc__)).absolute()
     os.environ |= dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
     with workspace(__doc__, hours=0.2) as arguments:
-        make_data(Path("data"), arguments.audio, arguments.hours)
+        make_data(Path("data"), wav_files(arguments.audio), arguments.hours)
         files = [line.split(maxsplit=1)[1] for line in Path("data/wav.scp").read_text().splitlines()]
         prepare(source)
         cold = race({"ours": f"subtools asr transcribe model {shlex.quote(files[0])}"}, 5)["ours"]
@@ -150,6 +150,6 @@ def main() -> None:
 if sys.argv[1:2] == ["--client"]:
     client(*sys.argv[2:])
 else:
-    from harness import make_data, print_header, print_row, race, shell, workspace
+    from harness import make_data, print_header, print_row, race, shell, wav_files, workspace
 
     main()

@@ -12,7 +12,7 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 import numpy as np
 import soundfile
-from harness import make_data, workspace
+from harness import make_data, wav_files, workspace
 
 from subtools.jobs.dispatch import Jobs
 from subtools.speaker.config import SpeakerConfig
@@ -42,7 +42,7 @@ def make_sounds(speech: Path) -> None:
 
 
 with workspace(__doc__, hours=0.3) as arguments:
-    make_data(Path("data"), arguments.audio, arguments.hours)
+    make_data(Path("data"), wav_files(arguments.audio), arguments.hours)
     make_sounds(arguments.audio)
     print("| Source | Chunks a CPU second | Chunks a second |\n| --- | --- | --- |")
     for name, settings in CASES.items():
