@@ -9,6 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+
 from subtools.data.tables import read_table, write_table
 from subtools.errors import UserError
 from subtools.files import locked, read_json, remove, remove_partials, write_json, write_text
@@ -66,18 +69,23 @@ class Experiment:
         return self.is_finished and self.is_claimed(config, data)
 
     def is_claimed(self, config: TrainerConfig, data: dict[str, Any]) -> bool:
-        file = self.path / "run.json"
-        return file.exists() and read_json(file) == _identity(config, data)
+        return (self.path / "run.json").exists() and not self._changes(config, data)
+
+    def _changes(self, config: TrainerConfig, data: dict[str, Any]) -> list[str]:
+        if not isinstance(stored := read_json(file := self.path / "run.json"), dict):
+            raise UserError(f"{file}: damaged; remove it, and set the run aside with --restart")
+        settings, run = _with_todays_keys(stored, config) | {"data": stored.get("data")}, _identity(config, data)
+        return list(differences({key: settings.get(key) for key in run}, run))
 
     def claim(self, config: TrainerConfig, data: dict[str, Any], restart: bool) -> Attempt:
         """Make the folder this run's, to start or to resume."""
-        run, file = _identity(config, data), self.path / "run.json"
+        file = self.path / "run.json"
         if (start := getattr(config, "start_from", None)) and start.resolve() == self.model.resolve():
             raise UserError(f"{self.path}: this run would replace the model that it starts from; choose another --exp")
         has_results = self.is_finished or any(self.checkpoints.glob("*.pt"))
         if has_results and not file.exists() and not restart:
             raise UserError(f"{self.path}: holds a model or checkpoints, but no run.json; --restart sets them aside")
-        changes = list(differences(read_json(file), run)) if file.exists() else []
+        changes = self._changes(config, data) if file.exists() else []
         if has_results and (changes or restart):
             shown = "".join(f"\n  {change}" for change in changes)
             if not (self.is_finished or restart):
@@ -86,7 +94,7 @@ class Experiment:
                     f"choose another --exp, or set that run aside with --restart{shown}"
                 )
             logger.warning(f"{self.path}: the earlier run moves to {self._set_aside()}{shown}")
-        write_json(file, run)
+        write_json(file, _identity(config, data))
         write_text(self.path / "config.yaml", config.to_yaml())
         (folder := self.attempts / os.urandom(4).hex()).mkdir(parents=True)
         return Attempt(folder)
@@ -107,6 +115,19 @@ class Experiment:
 
 def _identity(config: TrainerConfig, data: dict[str, Any]) -> dict[str, Any]:
     return config.model_dump(mode="json", exclude={"monitor", "backend"}) | {"data": data}
+
+
+def _with_todays_keys(stored: Any, config: object) -> Any:
+    """Settings that another release wrote: a key that is new has its default, and one that is gone is left out."""
+    if isinstance(stored, list) and isinstance(config, tuple) and len(stored) == len(config):
+        return list(map(_with_todays_keys, stored, config))
+    if not (isinstance(stored, dict) and isinstance(config, BaseModel)):
+        return stored
+    fields = {name: field for name, field in type(config).model_fields.items() if not field.exclude}
+    defaults = {name: to_jsonable_python(field.default) for name, field in fields.items() if not field.is_required()}
+    return defaults | {
+        name: _with_todays_keys(stored[name], getattr(config, name)) for name in fields if name in stored
+    }
 
 
 def differences(old: Any, new: Any, key: str = "") -> Iterator[str]:
