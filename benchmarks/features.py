@@ -1,53 +1,53 @@
-"""Times the feature steps beside Kaldi's binaries, from WAV files to compressed archives, start-up included."""
+"""The feature steps, from WAV files to archives. Kaldi compresses them, as we do; torchaudio is spared that."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
-from harness import difference, make_data, print_header, print_row, race, shell, wav_files, workspace
+from contest import Contest, Difference, Peer, Size
+from harness import ROOT, difference, shell
+from inputs import Inputs
 
-CASES = [
-    ("fbank", "80-bin fbank", "--num-mel-bins=80"),
-    ("mfcc", "40-dim MFCC", "--num-mel-bins=40 --num-ceps=40 --use-energy=false --high-freq=-400"),
-    ("mfcc", "13-dim MFCC", ""),
+KINDS = [
+    ("80-bin fbank", "fbank", {"num_mel_bins": 80}),
+    ("40-dim MFCC", "mfcc", {"num_mel_bins": 40, "num_ceps": 40, "use_energy": False, "high_freq": -400}),
+    ("13-dim MFCC", "mfcc", {"use_energy": True}),
 ]
+LIMIT = 2e-2  # Compression alone costs up to half of this.
 
 
-def time_features(data: str, label: str, nj: int, repeats: int, cases: list[tuple[str, str, str]]) -> None:
-    shell(f"split --number=l/{nj} --numeric-suffixes=1 --suffix-length=1 {data}/wav.scp wav.")
-    for kind, name, options in cases:
-        Path("feats.conf").write_text("\n".join(["--dither=0", *options.split()]))
-        kaldi = " ".join(
-            f"compute-{kind}-feats --config=feats.conf scp:wav.{job} ark:- | "
-            f"copy-feats --compress=true ark:- ark,scp:kaldi.{job}.ark,kaldi.{job}.scp &"
-            for job in range(1, nj + 1)
-        )
-        lines = {
-            "kaldi": f"{kaldi} wait; cat kaldi.?.scp > kaldi.scp",
-            "ours": f"steps/make_{kind}.sh --nj {nj} --{kind}-config feats.conf {data}",
-        }
-        reset = {"kaldi": "rm -f kaldi.*", "ours": f"rm -rf {data}/data {data}/feats.scp"}
-        timings = race(lines, repeats, reset)
-        agreement = f"{difference(f'scp:{data}/feats.scp', 'scp:kaldi.scp'):.0e}"
-        print_row(f"{name}, {label}, nj {nj}", "Kaldi", timings["kaldi"], timings["ours"], agreement)
+def contests(inputs: Inputs) -> Iterator[Contest]:
+    for work, kind, options in KINDS:
+        for size in inputs.sizes():
+            yield _contest(work, kind, options, size, inputs.data(size), jobs=1)
+    if size.is_largest:
+        work, kind, options = KINDS[0]
+        yield _contest(f"{work}, 2 jobs on 2 cores", kind, options, size, inputs.data(size), jobs=2)
 
 
-def time_later_steps(data: str, label: str, repeats: int) -> None:
-    """On the MFCC that the last case left."""
-    feats = f"scp:{data}/feats.scp"
-    for name, step, kaldi in [
-        ("vad", "compute_vad_decision.sh --nj 1 --vad-config /dev/null", f"compute-vad {feats}"),
-        ("cmvn", "compute_cmvn_stats.sh", f"compute-cmvn-stats --spk2utt=ark:{data}/spk2utt {feats}"),
-    ]:
-        lines = {"kaldi": f"{kaldi} ark:kaldi.ark", "ours": f"steps/{step} {data}"}
-        timings = race(lines, repeats, {"ours": f"rm -rf {data}/data/{name}_*"})
-        agreement = f"{difference(f'scp:{data}/{name}.scp', 'ark:kaldi.ark'):.0e}"
-        print_row(f"{name.upper()} step, {label}", "Kaldi", timings["kaldi"], timings["ours"], agreement)
+def _contest(work: str, kind: str, options: dict[str, object], size: Size, data: Path, jobs: int) -> Contest:
+    lines = [f"--{name.replace('_', '-')}={str(value).lower()}" for name, value in {"dither": 0, **options}.items()]
+    Path("feats.conf").write_text("\n".join(lines))
+    shell(f"split --number=l/{jobs} --numeric-suffixes=1 --suffix-length=1 {data}/wav.scp wav.")
 
+    def peer(name: str, job_line: str) -> Peer:
+        started = [job_line.replace("JOB", str(job)) for job in range(1, jobs + 1)]
+        line = f"{' & '.join(started)} & wait; cat {name}.[1-{jobs}].scp >{name}.scp"
+        ours, theirs = f"scp:{data}/feats.scp", f"scp:{name}.scp"
+        return Peer(name, line, 3, lambda: Difference(difference(ours, theirs), LIMIT, "relative RMS"))
 
-with workspace(__doc__, hours=5) as arguments:
-    make_data(Path("large"), wav_files(arguments.audio), arguments.hours)
-    make_data(Path("small"), wav_files(arguments.audio), 0)
-    print_header()
-    for jobs in (1, 2):
-        time_features("large", f"{arguments.hours:g} h", jobs, arguments.repeats, CASES)
-    time_later_steps("large", f"{arguments.hours:g} h", arguments.repeats)
-    time_features("small", "one file", 1, arguments.repeats, CASES[:1])
+    kaldi = (
+        f"compute-{kind}-feats --config=feats.conf scp:wav.JOB ark:- | "
+        "copy-feats --compress=true ark:- ark,scp:Kaldi.JOB.ark,Kaldi.JOB.scp"
+    )
+    torchaudio = (
+        f'python "{ROOT}/benchmarks/torchaudio_features.py" {kind} "{options}" wav.JOB '
+        "ark,scp:torchaudio.JOB.ark,torchaudio.JOB.scp"
+    )
+    return Contest(
+        work,
+        size,
+        f"steps/make_{kind}.sh --nj {jobs} --{kind}-config feats.conf {data}",
+        [peer("Kaldi", kaldi), peer("torchaudio", torchaudio)],
+        reset=f"rm -rf {data}/data {data}/feats.scp Kaldi.* torchaudio.*",
+        cores=jobs,
+    )

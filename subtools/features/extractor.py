@@ -66,7 +66,7 @@ class Extractor:
                 features[0] *= np.sqrt(2)
         if options.htk_compat and (options.use_energy or self._dct is not None):
             features = np.roll(features, -1, axis=0)
-        return Frames(features.T, rows[0].copy())
+        return Frames(np.ascontiguousarray(features[:, :count]).T, rows[0, :count].copy())
 
 
 class FeatureStream:

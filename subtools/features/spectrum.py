@@ -1,11 +1,11 @@
 """From samples to mel energies, in one compiled pass.
 
-Frames are taken LANES at a time, and every inner loop runs across them. So each step, the FFT included, is plain
-arithmetic on short vectors that stay in the first-level cache, and a frame's result does not depend on its
-neighbours. A library FFT alone takes longer than all of this (docs/performance.md).
+Frames are taken LANES at a time, one in each lane. So each step, the FFT included, reads as if for one frame, all
+stays in the first-level cache, and a frame's result does not depend on its neighbours. A library's FFT alone takes
+longer than all of this.
 
-A real frame of 2n samples is transformed as n complex points, even samples real and odd ones imaginary. Row j of
-`points` holds point j of each frame: first the real parts, then the imaginary ones.
+A real frame of 2n samples is transformed as n complex points, even samples real and odd ones imaginary: rows 2j and
+2j + 1 of `points` are point j.
 """
 
 from typing import NamedTuple
@@ -15,9 +15,10 @@ import numpy as np
 from subtools.features import filters
 from subtools.features.options import FbankOptions, MelOptions
 from subtools.kernels import kernel
+from subtools.lanes import LANES, Lanes, load, repeated, store, zero_rows
 
-LANES = 32
 f32 = np.float32
+Point = tuple[Lanes, Lanes]  # The real and the imaginary part.
 
 
 class Plan(NamedTuple):
@@ -28,7 +29,7 @@ class Plan(NamedTuple):
     raw_energy: bool
     power: bool
     twiddles: np.ndarray  # exp(-2 pi i k / FFT size)
-    rows: np.ndarray  # The row in which the FFT leaves each frequency.
+    places: np.ndarray  # The point in which the FFT leaves each frequency.
     filters: np.ndarray
     spans: np.ndarray  # Where each filter is not zero.
 
@@ -44,133 +45,139 @@ def make_plan(options: MelOptions) -> Plan:
         options.raw_energy,
         not isinstance(options, FbankOptions) or options.use_power,
         np.exp(-2j * np.pi * np.arange(size) / size).astype(np.complex64),
-        _output_rows(size // 2),
+        _places(size // 2),
         weights,
         np.stack([first, first + (weights > 0).sum(axis=1)], axis=1),
     )
 
 
-def _output_rows(count: int) -> np.ndarray:
-    """Each halving puts the even frequencies first and the odd ones second."""
-    if count % 2:
+def _places(count: int) -> np.ndarray:
+    """Each pass sorts the frequencies into quarters, by their remainders 0, 2, 1 and 3."""
+    if count % 4:
         return np.arange(count)
-    half = _output_rows(count // 2)
-    return np.stack([half, half + count // 2], axis=1).ravel()
+    return (_places(count // 4)[:, None] + count // 4 * np.array([0, 2, 1, 3])).ravel()
 
 
 @kernel
 def mel_energies(samples: np.ndarray, count: int, plan: Plan) -> np.ndarray:
-    """(1 + mel bins, count): the energy, then the filters' outputs, of the first `count` frames of `samples`."""
-    half = len(plan.rows)
-    frames = np.zeros((len(plan.window), LANES), f32)
-    points = np.empty((half, 2 * LANES), f32)
-    spectrum = np.empty((half, LANES), f32)
-    energies = np.empty((1 + len(plan.filters), LANES), f32)
-    result = np.empty((len(energies), count), f32)
+    """The energy, then the filters' outputs, in a column for each of `count` frames. Columns are padded to LANES."""
+    length, shift = len(plan.window), plan.shift
+    hops = np.zeros((min(shift, length), LANES + (length - 1) // shift), f32)
+    taps = np.arange(length) % shift * hops.shape[1] + np.arange(length) // shift
+    points, spectrum = zero_rows(2 * len(plan.places)), zero_rows(len(plan.places))
+    result = np.empty((1 + len(plan.filters), -(-count // LANES) * LANES), f32)
     for first in range(0, count, LANES):
-        used = min(LANES, count - first)
-        for lane in range(used):
-            frame = samples[(first + lane) * plan.shift :]
-            for n in range(len(frames)):
-                frames[n, lane] = frame[n]
-        _window(frames, plan, points, energies[0])
+        for column in range(hops.shape[1]):  # Frames overlap, so sample n of all lanes is a part of one row.
+            hop = samples[(first + column) * shift :]
+            for n in range(min(len(hops), len(hop))):
+                hops[n, column] = hop[n]
+        store(result, (0, first), _window(hops.reshape(-1), taps, plan, points))
         _fft(points, plan.twiddles)
         _real_spectrum(points, plan, spectrum)
-        _filter(spectrum, plan, energies[1:])
-        for row in range(len(energies)):
-            target = result[row, first:]
-            for lane in range(used):
-                target[lane] = energies[row, lane]
+        for row in range(len(plan.filters)):
+            total = repeated(0)
+            for k in range(plan.spans[row, 0], plan.spans[row, 1]):
+                total += plan.filters[row, k] * load(spectrum, k)
+            store(result, (1 + row, first), total)
     return result
 
 
 @kernel
 def transform(matrix: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """`matrix @ columns`. BLAS would round a frame by how many came with it, and an 8-bit network magnifies that."""
-    result = np.zeros((len(matrix), columns.shape[1]), f32)
-    for first in range(0, columns.shape[1], 8 * LANES):
+    result = np.empty((len(matrix), columns.shape[1]), f32)
+    for first in range(0, columns.shape[1], LANES):
         for row in range(len(matrix)):
-            target = result[row, first : first + 8 * LANES]
+            total = repeated(0)
             for k in range(len(columns)):
-                source, weight = columns[k, first:], matrix[row, k]
-                for i in range(len(target)):
-                    target[i] += weight * source[i]
+                total += matrix[row, k] * load(columns, (k, first))
+            store(result, (row, first), total)
     return result
 
 
 @kernel
-def _window(frames: np.ndarray, plan: Plan, points: np.ndarray, energy: np.ndarray) -> None:
-    mean = np.zeros(LANES, f32)
+def _window(hops: np.ndarray, taps: np.ndarray, plan: Plan, points: np.ndarray) -> Lanes:
+    """Fills `points`, and returns the energy."""
+    mean = energy = repeated(0)
     if plan.remove_dc:
-        for frame in frames:
-            for i in range(LANES):
-                mean[i] += frame[i]
-        for i in range(LANES):
-            mean[i] /= f32(len(frames))
-    flat = points.reshape(2 * len(points), LANES)
-    flat[len(frames) :] = 0
-    energy[:] = 0
-    for n in range(len(frames)):
-        current, previous, target, weight = frames[n], frames[max(n - 1, 0)], flat[n], plan.window[n]
-        for i in range(LANES):
-            sample = current[i] - mean[i]
-            target[i] = windowed = (sample - plan.preemphasis * (previous[i] - mean[i])) * weight
-            energy[i] += sample * sample if plan.raw_energy else windowed * windowed
+        for tap in taps:
+            mean += load(hops, tap)
+        mean = mean / len(taps)
+    previous = load(hops, 0) - mean
+    for n in range(len(taps)):
+        sample = load(hops, taps[n]) - mean
+        windowed, previous = (sample - plan.preemphasis * previous) * plan.window[n], sample
+        store(points, n, windowed)
+        energy += sample * sample if plan.raw_energy else windowed * windowed
+    for n in range(len(taps), len(points)):
+        store(points, n, repeated(0))
+    return energy
 
 
 @kernel
 def _fft(points: np.ndarray, twiddles: np.ndarray) -> None:
-    """In place, by decimation in frequency."""
-    size = len(points)
-    while size % 2 == 0:
-        step, size = len(twiddles) // size, size // 2
-        for start in range(0, len(points), 2 * size):
-            for k in range(size):
-                upper, lower, twiddle = points[start + k], points[start + k + size], twiddles[k * step]
-                for i in range(LANES):
-                    a, b = complex(upper[i], upper[LANES + i]), complex(lower[i], lower[LANES + i])
-                    total, turned = a + b, (a - b) * twiddle
-                    upper[i], upper[LANES + i] = total.real, total.imag
-                    lower[i], lower[LANES + i] = turned.real, turned.imag
-    if size > 1:  # What is left of a length that is no power of two.
-        for start in range(0, len(points), size):
-            _dft(points[start : start + size], twiddles[:: len(twiddles) // size])
+    """In place, by decimation in frequency, two halvings to a pass."""
+    size = count = len(points) // 2
+    while size % 4 == 0:
+        step, size = len(twiddles) // size, size // 4
+        for k in range(size):
+            first, second, both = twiddles[k * step], twiddles[(k + size) * step], twiddles[2 * k * step]
+            for j in range(k, count, 4 * size):
+                a, c = _butterfly(_point(points, j), _point(points, j + 2 * size), first)
+                b, d = _butterfly(_point(points, j + size), _point(points, j + 3 * size), second)
+                (a, b), (c, d) = _butterfly(a, b, both), _butterfly(c, d, both)
+                _put(points, j, a)
+                _put(points, j + size, b)
+                _put(points, j + 2 * size, c)
+                _put(points, j + 3 * size, d)
+    if size > 1:
+        _dfts(points, size, twiddles)
 
 
 @kernel
-def _dft(points: np.ndarray, twiddles: np.ndarray) -> None:
-    inputs = points.copy()
-    points[:] = 0
-    for k in range(len(points)):
-        for n in range(len(points)):
-            source, target, twiddle = inputs[n], points[k], twiddles[k * n % len(points)]
-            for i in range(LANES):
-                term = complex(source[i], source[LANES + i]) * twiddle
-                target[i] += term.real
-                target[LANES + i] += term.imag
+def _dfts(points: np.ndarray, size: int, twiddles: np.ndarray) -> None:
+    """The plain transform of each run of `size` points: what is left of a length that is no power of four."""
+    inputs, step = points.copy(), len(twiddles) // size
+    for k in range(size):
+        turns = twiddles[k * np.arange(size) % size * step]
+        for start in range(0, len(points) // 2, size):
+            real = imaginary = repeated(0)
+            for n in range(size):
+                term = _turned(_point(inputs, start + n), turns[n])
+                real, imaginary = real + term[0], imaginary + term[1]
+            _put(points, start + k, (real, imaginary))
 
 
 @kernel
 def _real_spectrum(points: np.ndarray, plan: Plan, spectrum: np.ndarray) -> None:
     """Part the transforms of the even and the odd samples, and join them into the frame's power or magnitude."""
-    for k in range(len(points)):
-        here, mirror, target = points[plan.rows[k]], points[plan.rows[-k]], spectrum[k]
-        twiddle = plan.twiddles[k] * np.complex64(-1j)
-        for i in range(LANES):
-            a, b = complex(here[i], here[LANES + i]), complex(mirror[i], -mirror[LANES + i])
-            doubled = a + b + (a - b) * twiddle
-            target[i] = f32(0.25) * (doubled.real * doubled.real + doubled.imag * doubled.imag)
-        if not plan.power:
-            for i in range(LANES):
-                target[i] = np.sqrt(target[i])
+    for k in range(len(spectrum)):
+        mirror = _point(points, plan.places[-k])
+        turn = plan.twiddles[k] * np.complex64(-1j)
+        even, odd = _butterfly(_point(points, plan.places[k]), (mirror[0], 0 - mirror[1]), turn)
+        real, imaginary = even[0] + odd[0], even[1] + odd[1]
+        store(spectrum, k, 0.25 * (real * real + imaginary * imaginary))
+    if not plan.power:
+        np.sqrt(spectrum, spectrum)
 
 
 @kernel
-def _filter(spectrum: np.ndarray, plan: Plan, energies: np.ndarray) -> None:
-    energies[:] = 0
-    for row in range(len(energies)):
-        target = energies[row]
-        for k in range(plan.spans[row, 0], plan.spans[row, 1]):
-            source, weight = spectrum[k], plan.filters[row, k]
-            for i in range(LANES):
-                target[i] += weight * source[i]
+def _butterfly(a: Point, b: Point, twiddle: complex) -> tuple[Point, Point]:
+    return (a[0] + b[0], a[1] + b[1]), _turned((a[0] - b[0], a[1] - b[1]), twiddle)
+
+
+@kernel
+def _turned(point: Point, twiddle: complex) -> Point:
+    real, imaginary = point
+    return real * twiddle.real - imaginary * twiddle.imag, real * twiddle.imag + imaginary * twiddle.real
+
+
+@kernel
+def _point(points: np.ndarray, j: int) -> Point:
+    return load(points, 2 * j), load(points, 2 * j + 1)
+
+
+@kernel
+def _put(points: np.ndarray, j: int, point: Point) -> None:
+    store(points, 2 * j, point[0])
+    store(points, 2 * j + 1, point[1])
