@@ -5,7 +5,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, make_data
+import tiny
+from helpers import ROOT, make_data, subtools
 from hypothesis import HealthCheck, settings
 
 settings.register_profile(
@@ -59,3 +60,26 @@ def solution(request):
 def data(tmp_path):
     """Three speakers with two short utterances each."""
     return make_data(tmp_path / "data")
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """A folder with tiny.yaml, data/ and exp/, to be left as it is."""
+    folder = tmp_path_factory.mktemp("trained")
+    (folder / "tiny.yaml").write_text(tiny.SPEAKER)
+    subtools("train", folder / "tiny.yaml", make_data(folder / "data", speakers=4, takes=4), folder / "exp")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def recogniser(tmp_path_factory):
+    """A folder with tiny.yaml, train/, test/, lang/ and exp/, to be left as it is."""
+    folder = tmp_path_factory.mktemp("recogniser")
+    tiny.whistled(folder / "train", speakers=8, takes=6, seed=0)
+    tiny.whistled(folder / "test", speakers=3, takes=3, seed=1)
+    (folder / "tiny.yaml").write_text(tiny.ASR.format(lang=folder / "lang"))
+    subtools("asr", "lang", folder / "lang", "--text", folder / "train/text")
+    subtools("asr", "lm", folder / "train/text", folder / "lm.arpa")
+    subtools("train", folder / "tiny.yaml", folder / "train", folder / "exp")
+    subtools("asr", "graph", folder / "exp/model", folder / "lang", folder / "lm.arpa")
+    return folder

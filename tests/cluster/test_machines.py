@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from helpers import ROOT, make_data, wait_until
-from speaker.conftest import CONFIG
+from tiny import SPEAKER
 from training import toy
 from training.launching import Started
 
@@ -14,7 +14,7 @@ TRAIN = "train --omp-num-threads=1 --set=training.epochs=30 tiny.yaml data"
 
 def test_machines_find_each_other_stop_together_and_resume(network):
     make_data(Path("data").absolute(), speakers=4, takes=4)
-    Path("tiny.yaml").write_text(CONFIG)
+    Path("tiny.yaml").write_text(SPEAKER)
     dispatcher = f'exec "{ROOT}/utils/run.pl" --max-jobs-run 2 "${{@:3:2}}" ip netns exec machineJOB "${{@:5}}"'
     Path("machines.sh").write_text(f"#!/bin/bash\n{dispatcher}")  # Its arguments begin with --gpu 0.
     Path("machines.sh").chmod(0o755)

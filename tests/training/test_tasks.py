@@ -4,10 +4,9 @@ from contextlib import chdir
 from pathlib import Path
 
 import pytest
-from asr import conftest as asr
+import tiny
 from helpers import make_data, subtools
 from safetensors.torch import load_file
-from speaker import conftest as speaker
 from torch.testing import assert_close
 from training.launching import Started
 
@@ -29,11 +28,11 @@ def task(request, tmp_path_factory):
     with chdir(folder := tmp_path_factory.mktemp(request.param)):
         if request.param == "speaker":
             make_data(folder / "data", speakers=4, takes=4)
-            Path("tiny.yaml").write_text(speaker.CONFIG)
+            Path("tiny.yaml").write_text(tiny.SPEAKER)
         else:
-            asr.whistled(folder / "data", speakers=6, takes=4, seed=0)
+            tiny.whistled(folder / "data", speakers=6, takes=4, seed=0)
             subtools("asr", "lang", "lang", "--text", "data/text")
-            Path("tiny.yaml").write_text(asr.CONFIG.format(lang=folder / "lang"))
+            Path("tiny.yaml").write_text(tiny.ASR.format(lang=folder / "lang"))
         return folder, train(folder, "--set=training.accumulation=2")
 
 
