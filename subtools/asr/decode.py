@@ -9,9 +9,10 @@ from subtools.asr.chunks import ChunkOptions, NetworkStream
 from subtools.asr.model import AsrModel
 from subtools.data.archives import ArchiveWriter
 from subtools.data.directory import DataDir
-from subtools.data.fanout import Output, Result, Work, fan_out
+from subtools.data.fanout import Output, Result, Work
 from subtools.data.tables import write_table
-from subtools.features.reader import TABLES, shortcuts
+from subtools.features.fanout import fan_out_features
+from subtools.features.reader import TABLES
 from subtools.inference.devices import Devices, Precision
 from subtools.inference.engines import Engine, load_engine
 from subtools.jobs.dispatch import Jobs
@@ -64,8 +65,8 @@ def decode(network: Network, path: Path, out: Path, jobs: Jobs, graph: Path, sea
 
 
 def _run(work: Work, path: Path, settings: Network, out: Path, name: str, jobs: Jobs) -> Output:
-    data = DataDir.read(path, TABLES)
-    return fan_out(work, data, settings, out / name, out / "log" / name, jobs, "speaker", shortcuts(data))
+    data, features = DataDir.read(path, TABLES), AsrModel.read(settings.model).description.frontend.features
+    return fan_out_features(features, work, data, settings, out / name, out / "log" / name, jobs, "speaker")
 
 
 def _compute_job(data: DataDir, out: Path, settings: Network) -> dict[str, Result]:

@@ -15,15 +15,15 @@ from subtools.asr.start import start_model
 from subtools.asr.supervision import Supervision
 from subtools.data.archives import ArchiveWriter
 from subtools.data.directory import DataDir
-from subtools.data.fanout import Result, fan_out
+from subtools.data.fanout import Result, fan_out, step_stems
 from subtools.data.tables import Table, format_table
 from subtools.data.utterances import in_recording_order
 from subtools.errors import UserError, examples
 from subtools.features.cmvn_step import global_statistics
+from subtools.features.fanout import fan_out_features
 from subtools.features.online_cmvn import OnlineCmvnOptions
 from subtools.features.options import FeatureOptions
-from subtools.features.reader import TABLES, FeatureReader, shortcuts
-from subtools.features.steps import places, warm_up
+from subtools.features.reader import TABLES, FeatureReader
 from subtools.files import digest, locked, remove_partials, staged, write_text
 from subtools.ivector.extract import pseudo_speakers
 from subtools.ivector.extractor import Extractor
@@ -89,7 +89,7 @@ def prepare(config: AsrConfig, path: Path, jobs: Jobs) -> Examples:
     copies.tables["utt2fewest"] = {utt: str(fewest[original[utt]]) for utt in original}
     settings = InputSettings(frontend=config.frontend, folder=folder, max_frames=config.examples.max_frames)
     copies = pseudo_speakers(copies, config.examples.speaker_utterances)
-    output = fan_out(_inputs_job, copies, settings, *places("asr_inputs", path, None, None), jobs, keep="speaker")
+    output = fan_out(_inputs_job, copies, settings, *step_stems("asr_inputs", path), jobs, keep="speaker")
 
     # Without utt2spk each utterance is its own speaker, and none could be spared.
     speakers = {utt: data.utt2spk[utt] if len(data.spk2utt) < len(text) else "" for utt in text}
@@ -153,10 +153,7 @@ def _prefix(speed: float) -> str:
 
 def _at_speeds(data: DataDir, settings: SpeedSettings, jobs: Jobs) -> DataDir:
     """The features of all copies, named as Kaldi names them. Each speed makes new speakers."""
-    output = fan_out(
-        _speeds_job, data, settings, *places("speeds", data.path, None, None), jobs,
-        shortcuts=shortcuts(data), warm_up=lambda: warm_up(settings.features),
-    )  # fmt: skip
+    output = fan_out_features(settings.features, _speeds_job, data, settings, *step_stems("speeds", data.path), jobs)
     tables: dict[str, Table] = {"feats.scp": {}, "utt2spk": {}, "utt2uniq": {}}
     for utt, result in output.results.items():
         for prefix, location in result["copies"].items():
@@ -169,7 +166,10 @@ def _at_speeds(data: DataDir, settings: SpeedSettings, jobs: Jobs) -> DataDir:
 
 def _speeds_job(data: DataDir, out: Path, settings: SpeedSettings) -> dict[str, Result]:
     results: dict[str, Result] = {}
-    with closing(FeatureReader(data, settings.features)) as reader, ArchiveWriter(out, compress=True) as archive:
+    with (
+        closing(FeatureReader(data, settings.features, as_stored=True)) as reader,
+        ArchiveWriter(out, compress=True) as archive,
+    ):
         for utt in in_recording_order(data):
             copies = {}
             for speed in settings.speeds:

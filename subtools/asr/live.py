@@ -36,7 +36,7 @@ class Recogniser:
         features = model.description.frontend.features
         if features.subtract_mean:
             raise UserError(f"{model.path}: its features subtract each utterance's mean; use `subtools asr decode`")
-        self.model, self.rate, self.channel = model, features.sample_frequency, max(features.channel, 0)
+        self.model, self.rate, self.channel = model, features.sample_frequency, features.used_channel
         self.graph = Graph.read(Path(graph or model.path / "graph"), model.path, model.description.outputs, **search)
         self.engine, self.extractor = load_engine(model, gpu, precision, threads), Extractor(features)
         # Whatever is loaded on first use is loaded now, and not while the first piece of live audio waits.
@@ -52,8 +52,8 @@ class Recogniser:
             raise UserError(f"no channel {channel}; the samples have only one")
         features, recognition = self.begin(Speaker())
         for block in sound_blocks(sound, rate, self.rate, self.channel if channel is None else channel):
-            yield from recognition.accept(features.accept(block).features)
-        yield from recognition.finish(features.finish().features)
+            yield from recognition.accept(features.accept(block).frames)
+        yield from recognition.finish(features.finish().frames)
 
     def transcribe(self, sound: Sound, rate: float | None = None, channel: int | None = None) -> str:
         return " ".join(segment.text for segment in self.segments(sound, rate, channel))
@@ -89,7 +89,7 @@ class Stream:
     def finish(self) -> str:
         """The utterance's final text. What is accepted after this is the same speaker's next utterance."""
         last = self._features.accept(np.concatenate([*self._waiting, self._samples.finish()]))
-        self._record(self._recognition.finish(np.concatenate([last.features, self._features.finish().features])))
+        self._record(self._recognition.finish(np.concatenate([last.frames, self._features.finish().frames])))
         text, self.segments, self.speaker = self._text.rstrip(), self._segments, self._recognition.speaker
         self._begin()
         return text
@@ -108,7 +108,7 @@ class Stream:
             self._count += len(block)
             if self._count >= self._enough:
                 samples, self._waiting, self._count = np.concatenate(self._waiting), [], 0
-                self._record(self._recognition.accept(self._features.accept(samples).features))
+                self._record(self._recognition.accept(self._features.accept(samples).frames))
 
     def _record(self, segments: list[Segment]) -> None:
         self._segments += segments

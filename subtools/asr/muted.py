@@ -20,7 +20,7 @@ FAMILIAR = 4  # Standard deviations. If a sixteenth of the training frames were 
 @cache
 def _silence(options: FeatureOptions) -> np.ndarray:
     extractor = Extractor(options.model_copy(update={"dither": 0}))
-    return extractor.compute(np.zeros(options.length, np.float32), 1).features[0]
+    return extractor.compute(np.zeros(options.length, np.float32), 1).frames[0]
 
 
 class SoundFinder:

@@ -9,6 +9,7 @@ from typer import Argument, BadParameter, Option
 from subtools.cli import feats_filters
 from subtools.cli.common import KALDI_FLAGS, Cmd, Config, Data, Kind, Nj, Overrides, command_group, split_flags
 from subtools.cli.feats_filters import Conf
+from subtools.data.directory import DataDir
 from subtools.features.cmvn_step import StatsSettings, make_cmvn_stats
 from subtools.features.options import FbankOptions, MfccOptions
 from subtools.features.steps import has_foreign_vad, make_features, make_vad
@@ -76,6 +77,7 @@ def from_config(config: Config, data: Data, overrides: Overrides = None, nj: Nj 
     from subtools.cli.tasks import read_config
 
     settings = read_config(config, overrides)
+    DataDir.read(data, [])  # Or the lock would make a misspelt folder.
     with locked(data / "data/.lock"):  # Another experiment's features must not come between the two steps.
         make_features(data, FeatureSettings(features=settings.frontend.features), Jobs(nj, cmd))
         if settings.task == "speaker" and settings.frontend.vad and not has_foreign_vad(data):
@@ -94,5 +96,5 @@ def cmvn_stats(
     two_channel: Annotated[bool, Option("--two-channel", help="Count frames on a call's louder side.")] = False,
 ) -> None:
     """Compute each speaker's CMVN statistics: DATA/cmvn.scp."""
-    values = {"fake": fake, "fake_dims": fake_dims.split(":") if fake_dims else [], "two_channel": two_channel}
+    values = {"fake": fake, "fake_dims": fake_dims, "two_channel": two_channel}
     make_cmvn_stats(data, StatsSettings.parse(values, "command line", flags=True), Jobs(nj, cmd), log_dir, archive_dir)

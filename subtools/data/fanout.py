@@ -28,6 +28,7 @@ from subtools.jobs.nfs import await_files
 
 FORMAT = 1
 MOST_SKIPPED = 0.05
+PLACEMENT = {"devices": {"count", "gpu_ids", "threads", "granted"}}  # Settings that do not decide a result.
 
 logger = logging.getLogger(__name__)
 
@@ -39,11 +40,12 @@ Work = Callable[[DataDir, Path, Any], dict[str, Result]]
 class Output:
     folder: Path
     utterances: list[str]
+    already_read: dict[str, Result] | None = None
 
     @cached_property
     def results(self) -> dict[str, Result]:
         """Without the skipped utterances."""
-        results = _read_results(self.folder)
+        results = self.already_read or _read_results(self.folder)
         return {utt: results[utt] for utt in self.utterances if "skipped" not in results[utt]}
 
     def column(self, name: str) -> dict[str, Any]:
@@ -52,6 +54,12 @@ class Output:
     def script(self, name: str) -> Table:
         """A column of archive locations, as a script file."""
         return {utt: f"{self.folder}/{result[name]}" for utt, result in self.results.items()}
+
+
+def step_stems(step: str, data: Path, log_dir: Path | None = None, archives: Path | None = None) -> tuple[Path, Path]:
+    """For a step that adds to a data directory: those of its archives and its logs, by default in Kaldi's folders."""
+    name = f"{step}_{data.resolve().name}"
+    return (archives or data / "data") / name, (log_dir or data / "log") / f"make_{name}"
 
 
 def fan_out(
@@ -70,9 +78,10 @@ def fan_out(
     `keep` says what stays in one job. `shortcuts` names tables that save time but do not decide the result.
     `warm_up` loads what all jobs need, so that those on this machine share one start-up.
     """
-    record = {"format": FORMAT, "work": f"{work.__module__}:{work.__name__}", **settings.model_dump(mode="json")}
+    header = {"format": FORMAT, "work": f"{work.__module__}:{work.__name__}"}
+    deciding = header | settings.model_dump(mode="json", exclude=PLACEMENT)
     inputs = data.only(*data.tables.keys() - shortcuts)
-    folder = stem.absolute().with_name(f"{stem.name}.{digest(record, inputs_digest(inputs))}")
+    folder = stem.absolute().with_name(f"{stem.name}.{digest(deciding, inputs_digest(inputs))}")
     with locked(folder.with_name(f".{folder.name}.lock")):
         if _is_whole(folder):
             logger.info(f"{data.path}: {stem.name} is up to date")
@@ -82,11 +91,12 @@ def fan_out(
         if warm_up and jobs.here:
             warm_up()
         with staged(folder) as partial:
-            write_json(partial / "record.json", record)
+            write_json(partial / "record.json", header | settings.model_dump(mode="json"))
             _run(partial, data.split(jobs.nj, keep), log, jobs.cmd)
             write_json(partial / "files.json", sorted(file.name for file in partial.iterdir()))
-            _check_results(_read_results(partial), folder, data, skip_list=log.with_name(f"{log.name}.skipped"))
-    return Output(folder, data.utterances)
+            results = _read_results(partial)
+            _check_results(results, folder, data, skip_list=log.with_name(f"{log.name}.skipped"))
+    return Output(folder, data.utterances, results)
 
 
 def _is_whole(folder: Path) -> bool:

@@ -1,14 +1,21 @@
 """Cepstral mean and variance normalisation, from stored statistics or over a sliding window."""
 
 from collections.abc import Iterator
-from typing import Literal
+from typing import Annotated, Literal, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import BeforeValidator, Field, NonNegativeInt, model_validator
 
 from subtools.data.rows import BLOCK, Rows, blocks
 from subtools.errors import UserError
 from subtools.options import Options
+
+
+def _split(dims: object) -> object:
+    return [word for word in dims.split(":") if word] if isinstance(dims, str) else dims
+
+
+Dims = Annotated[tuple[NonNegativeInt, ...], BeforeValidator(_split)]  # Kaldi writes them as 13:14:15.
 
 
 class CmvnOptions(Options):
@@ -16,6 +23,12 @@ class CmvnOptions(Options):
 
     norm_means: bool = True
     norm_vars: bool = False
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.norm_vars and not self.norm_means:
+            raise ValueError("variances cannot be normalised without the means")
+        return self
 
 
 class SlidingCmvn(Options):
@@ -81,8 +94,6 @@ def check_statistics(stats: np.ndarray, dim: int) -> None:
 
 def normalise(features: np.ndarray, stats: np.ndarray, options: CmvnOptions) -> np.ndarray:
     check_statistics(stats, features.shape[1])
-    if options.norm_vars and not options.norm_means:
-        raise UserError("--norm-vars needs --norm-means")
     mean, square = stats[:, :-1] / stats[0, -1]
     if options.norm_means:
         features = features - mean.astype(np.float32)

@@ -11,14 +11,14 @@ import numpy as np
 from subtools.data.archives import ArchiveWriter, as_features, load
 from subtools.data.directory import DataDir
 from subtools.data.edit import replace_table
-from subtools.data.fanout import Result, fan_out
+from subtools.data.fanout import Result, fan_out, step_stems
 from subtools.data.tables import group
 from subtools.data.utterances import in_recording_order
 from subtools.errors import UserError, located
 from subtools.features import cmvn
+from subtools.features.fanout import fan_out_features
 from subtools.features.options import FeatureOptions
 from subtools.features.reader import TABLES, FeatureReader, shortcuts
-from subtools.features.steps import places, warm_up
 from subtools.jobs.dispatch import Jobs
 from subtools.options import Options
 
@@ -30,7 +30,7 @@ logger = logging.getLogger(__name__)
 
 class StatsSettings(Options):
     fake: bool = False  # Statistics that normalise nothing,
-    fake_dims: tuple[int, ...] = ()  # or nothing in these dimensions.
+    fake_dims: cmvn.Dims = ()  # or nothing in these dimensions.
     two_channel: bool = False  # Count a frame only on the louder side of a telephone call.
 
 
@@ -41,7 +41,8 @@ def make_cmvn_stats(
     data.require("feats.scp")
     if settings.two_channel:
         jobs = Jobs(1, jobs.cmd)  # The sides of a call are different speakers, and are needed together.
-    output = fan_out(_stats_job, data, settings, *places("cmvn", path, log_dir, archive_dir), jobs, keep="speaker")
+    stem, log = step_stems("cmvn", path, log_dir, archive_dir)
+    output = fan_out(_stats_job, data, settings, stem, log, jobs, keep="speaker")
     scp = {data.utt2spk[utt]: location for utt, location in output.script("stats").items()}
     replace_table(path, "cmvn.scp", scp)
     logger.info(f"{path}: CMVN statistics for {len(scp)} speakers")
@@ -88,7 +89,7 @@ def _by_side(data: DataDir) -> Iterator[tuple[str, np.ndarray]]:
 
 def _faked(stats: np.ndarray, settings: StatsSettings) -> np.ndarray:
     dim = stats.shape[1] - 1
-    if any(not 0 <= index < dim for index in settings.fake_dims):
+    if max(settings.fake_dims, default=0) >= dim:
         raise UserError(f"--fake-dims must lie between 0 and {dim - 1}")
     if settings.fake:
         stats[0, -1] = 1
@@ -105,9 +106,8 @@ def global_statistics(data: DataDir, options: FeatureOptions, jobs: Jobs) -> np.
     """From an even sample of the utterances, and the same whatever features of ours happen to be stored."""
     sample = data.subset(data.utterances[:: math.ceil(len(data.utterances) / GLOBAL_SAMPLE)]).only(*TABLES)
     sample = sample.only(*sample.tables.keys() - shortcuts(sample))
-    stem, log = places("global_cmvn", data.path, None, None)
-    settings = GlobalSettings(features=options)
-    output = fan_out(_global_job, sample, settings, stem, log, jobs, warm_up=lambda: warm_up(options))
+    stem, log = step_stems("global_cmvn", data.path)
+    output = fan_out_features(options, _global_job, sample, GlobalSettings(features=options), stem, log, jobs)
     return np.sum(list(output.column("stats").values()), axis=0)
 
 

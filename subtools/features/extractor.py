@@ -1,7 +1,6 @@
 """fbank and MFCC as a stream: any split of the samples gives the same frames."""
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,11 +12,6 @@ from subtools.features.stored import Features
 
 EPSILON = np.finfo(np.float32).eps
 NO_SAMPLES = np.zeros(0, np.float32)
-
-
-class Frames(NamedTuple):
-    features: np.ndarray  # (time, dim)
-    log_energy: np.ndarray  # (time,), whether or not it is among the features.
 
 
 class Extractor:
@@ -43,12 +37,12 @@ class Extractor:
             frames = gather(((block - mean).astype(np.float32) for block in blocks(frames)), self.options.dim)
         return Features(frames, np.concatenate(energies))
 
-    def stream(self, samples: Iterable[np.ndarray]) -> Iterator[Frames]:
+    def stream(self, samples: Iterable[np.ndarray]) -> Iterator[Features[np.ndarray]]:
         stream = FeatureStream(self)
         yield from map(stream.accept, samples)
         yield stream.finish()
 
-    def compute(self, samples: np.ndarray, count: int) -> Frames:
+    def compute(self, samples: np.ndarray, count: int) -> Features[np.ndarray]:
         """The first `count` frames, the first of which starts at `samples[0]`."""
         options = self.options
         rows = mel_energies(samples, count, self._plan)
@@ -66,7 +60,7 @@ class Extractor:
                 features[0] *= np.sqrt(2)
         if options.htk_compat and (options.use_energy or self._dct is not None):
             features = np.roll(features, -1, axis=0)
-        return Frames(np.ascontiguousarray(features[:, :count]).T, rows[0, :count].copy())
+        return Features(np.ascontiguousarray(features[:, :count]).T, rows[0, :count].copy())
 
 
 class FeatureStream:
@@ -81,7 +75,7 @@ class FeatureStream:
         self._kept = NO_SAMPLES  # The last samples of all those received.
         self._received = self._frames_done = 0
 
-    def accept(self, samples: np.ndarray) -> Frames:
+    def accept(self, samples: np.ndarray) -> Features[np.ndarray]:
         """The frames that these samples complete."""
         samples = np.ascontiguousarray(samples, np.float32)
         if self._noise:
@@ -92,15 +86,15 @@ class FeatureStream:
         self._kept = self._kept[-self._length - self._shift :].copy()
         return frames
 
-    def finish(self) -> Frames:
+    def finish(self) -> Features[np.ndarray]:
         """The frames that reach past the end, which exist only without snip-edges."""
         snipped = self._extractor.options.snip_edges
         return self._emit(0 if snipped else (self._received + self._shift // 2) // self._shift)
 
-    def _emit(self, total: int) -> Frames:
+    def _emit(self, total: int) -> Features[np.ndarray]:
         count = total - self._frames_done
         if count <= 0:
-            return Frames(np.zeros((0, self._extractor.options.dim), np.float32), NO_SAMPLES)
+            return Features(np.zeros((0, self._extractor.options.dim), np.float32), NO_SAMPLES)
         start = self._origin + self._frames_done * self._shift
         stop = start + (count - 1) * self._shift + self._length
         offset = self._received - len(self._kept)

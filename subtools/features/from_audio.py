@@ -11,26 +11,23 @@ from subtools.features.extractor import Extractor
 from subtools.features.options import FeatureOptions
 from subtools.features.stored import Features
 
-extractor_for = lru_cache(maxsize=64)(Extractor)
+
+@lru_cache(maxsize=64)
+def extractor_for(options: FeatureOptions, warp: float | None = None) -> Extractor:
+    return Extractor(options if warp is None else options.model_copy(update={"vtln_warp": warp}))
 
 
 def compute(data: DataDir, utt: str, audio: Audio, options: FeatureOptions, speed: float = 1.0) -> Features:
-    return _extractor(data, utt, options)(_samples(audio, options, speed))
+    return extractor_for(options, data.warp(utt))(_samples(audio, options, speed))
 
 
 def pieces(data: DataDir, utt: str, audio: Audio, options: FeatureOptions) -> Iterator[np.ndarray]:
     """The features as they come, which leaves no chance to subtract their mean."""
-    return (frames.features for frames in _extractor(data, utt, options).stream(_samples(audio, options, 1.0)))
+    return (piece.frames for piece in extractor_for(options, data.warp(utt)).stream(_samples(audio, options, 1.0)))
 
 
 def _samples(audio: Audio, options: FeatureOptions, speed: float) -> Iterator[np.ndarray]:
-    return audio.blocks(options.sample_frequency, max(options.channel, 0), speed)
-
-
-def _extractor(data: DataDir, utt: str, options: FeatureOptions) -> Extractor:
-    if (warp := data.warp(utt)) is not None:
-        options = options.model_copy(update={"vtln_warp": warp})
-    return extractor_for(options)
+    return audio.blocks(options.sample_frequency, options.used_channel, speed)
 
 
 def conversions(audio: Audio, options: FeatureOptions) -> list[str]:

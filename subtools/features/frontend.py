@@ -46,9 +46,9 @@ class FrontEnd(Options):
         stats = global_statistics(data, self.features, jobs)
         return self.model_copy(update={"global_stats": tuple(map(tuple, stats.tolist()))})
 
-    def inputs(self, data: DataDir, speeds: Sequence[float] = (1.0,)) -> Iterator[Input]:
+    def inputs(self, data: DataDir, speeds: Sequence[float] = (1.0,), as_stored: bool = False) -> Iterator[Input]:
         """Each utterance at each speed. None depends on another, so online CMVN has no speaker history."""
-        with closing(FeatureReader(data, self.features)) as reader:
+        with closing(FeatureReader(data, self.features, as_stored)) as reader:
             for utt in in_recording_order(data):
                 for speed in speeds:
                     features, voiced = self.read(reader, utt, speed)

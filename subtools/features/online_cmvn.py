@@ -2,39 +2,25 @@
 
 from collections.abc import Callable
 from functools import cache
-from typing import Literal, Self
+from typing import Literal
 
 import numpy as np
-from pydantic import Field, NonNegativeInt, field_validator, model_validator
+from pydantic import Field
 
 from subtools.errors import UserError
-from subtools.features.cmvn import check_statistics
-from subtools.options import Options
+from subtools.features.cmvn import CmvnOptions, Dims, check_statistics
 
 MOST_FRAMES = 2**31 - 1
 
 
-class OnlineCmvnOptions(Options):
+class OnlineCmvnOptions(CmvnOptions):
     """Those of Kaldi's apply-cmvn-online. Sizes are in frames."""
 
     type: Literal["online"] = "online"
     cmn_window: int = Field(600, gt=0, le=MOST_FRAMES)
     speaker_frames: int = Field(600, ge=0, le=MOST_FRAMES)
     global_frames: int = Field(200, ge=0, le=MOST_FRAMES)
-    norm_means: bool = True
-    norm_vars: bool = False
-    skip_dims: tuple[NonNegativeInt, ...] = ()  # Left as they are. Kaldi writes them as 13:14:15.
-
-    @field_validator("skip_dims", mode="before")
-    @classmethod
-    def _split(cls, value: object) -> object:
-        return [word for word in value.split(":") if word] if isinstance(value, str) else value
-
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        if self.norm_vars and not self.norm_means:
-            raise ValueError("variances cannot be normalised without the means")
-        return self
+    skip_dims: Dims = ()  # Left as they are.
 
     def check(self, stats: np.ndarray) -> int:
         """Refuse global statistics that cannot be used with these options. Returns their features' dimension."""
@@ -77,10 +63,6 @@ class OnlineCmvn:
         if skipped := list(options.skip_dims if options.norm_means else range(self._dim)):
             result[:, skipped] = frames[:, skipped]
         return result
-
-    def finish(self) -> np.ndarray:
-        """No frame is ever held back."""
-        return np.zeros((0, self._dim), np.float32)
 
     @property
     def speaker_stats(self) -> np.ndarray:

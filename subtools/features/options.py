@@ -1,5 +1,6 @@
 """Feature options, under Kaldi's names and with its defaults, except that dither is off."""
 
+from functools import lru_cache
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -63,6 +64,10 @@ class MelOptions(Options):
         return int(self.sample_frequency * 0.001 * float(np.float32(milliseconds)))  # Rounded as in Kaldi.
 
     @property
+    def used_channel(self) -> int:
+        return max(self.channel, 0)
+
+    @property
     def length(self) -> int:
         return self._samples(self.frame_length)
 
@@ -107,3 +112,12 @@ class MfccOptions(MelOptions):
 
 
 FeatureOptions = Annotated[FbankOptions | MfccOptions, Field(discriminator="type")]
+
+
+@lru_cache(maxsize=16)
+def misfit(made: FeatureOptions, wanted: FeatureOptions, taker: str, harmless: tuple[str, ...] = ()) -> str | None:
+    """Why features that were made with one set of options will not do for another, if they will not."""
+    for name in ("type", *dict(wanted)):
+        if name not in harmless and (found := getattr(made, name)) != (needed := getattr(wanted, name)):
+            return f"the features were made with {name}={found}, but {taker} takes {needed}"
+    return None

@@ -1,5 +1,6 @@
 """A data directory's features for a model: from feats.scp where they fit its options, or else from the audio."""
 
+import io
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -9,15 +10,16 @@ from subtools.data.archives import Location, as_features
 from subtools.data.audio import is_command
 from subtools.data.directory import AUDIO_TABLES, DataDir
 from subtools.data.fanout import record_beside
+from subtools.data.matrices import read_array, write_array
 from subtools.data.rows import MOST_IN_MEMORY, Rows, blocks
 from subtools.data.stamps import fingerprint
 from subtools.data.utterances import AudioReader
+from subtools.data.validate import SLACK
 from subtools.errors import UserError, describe, located
-from subtools.features.options import FeatureOptions
+from subtools.features.options import FeatureOptions, misfit
 from subtools.features.stored import Features, Origin, origin
 
 TABLES = (*AUDIO_TABLES, "feats.scp")
-LENGTH_SLACK = 0.1  # Seconds that framing may put between another tool's features and their audio.
 
 
 @dataclass(frozen=True)
@@ -45,8 +47,9 @@ class Stored:
 class FeatureReader:
     """It keeps the last recording open, so go through the utterances `in_recording_order`, and `close` it."""
 
-    def __init__(self, data: DataDir, options: FeatureOptions) -> None:
-        self.data, self.options = data, options
+    def __init__(self, data: DataDir, options: FeatureOptions, as_stored: bool = False) -> None:
+        """`as_stored` rounds computed features as storing would, so that feats.scp cannot change what is trained."""
+        self.data, self.options, self._as_stored = data, options, as_stored
         self.notes: list[str] = []  # What was done to the last utterance's audio unasked, for the log.
         self._audio = AudioReader(data)
         self.close = self._audio.close
@@ -81,7 +84,11 @@ class FeatureReader:
         audio = self._audio[utt]
         self.notes = from_audio.conversions(audio, self.options)
         with located(f"{self.data.path}: utterance {utt}"):
-            return from_audio.compute(self.data, utt, audio, self.options, speed)
+            features = from_audio.compute(self.data, utt, audio, self.options, speed)
+        if self._as_stored and speed == 1 and isinstance(features.frames, np.ndarray) and len(features.frames):
+            write_array(stored := io.BytesIO(), features.frames, compress=True)
+            return features._replace(frames=read_array(io.BytesIO(stored.getvalue())))
+        return features
 
     def _stored(self, utt: str, speed: float) -> Stored | None:
         """None if the features are to be computed."""
@@ -99,10 +106,8 @@ class FeatureReader:
     def _fitting(self, where: str, utt: str, location: Location, speed: float) -> Stored:
         if speed != 1:
             raise Misfit(f"features at speed {speed:g} are needed (see examples.speeds)")
-        if (made := origin(location)) and made.options != self.options:
-            wanted, found = dict(self.options), dict(made.options)
-            name = next(name for name in ("type", *wanted) if wanted[name] != found[name])
-            raise Misfit(f"the features were made with {name}={found[name]}, but the model takes {wanted[name]}")
+        if (made := origin(location)) and (cause := misfit(made.options, self.options, "the model")):
+            raise Misfit(cause)
         if (shape := location.shape())[1:] != (self.options.dim,):
             raise Misfit(f"the features have shape {shape}, but the model takes dimension {self.options.dim}")
         if not (made.is_from(self.data, utt) if made else self._lasts(utt, shape[0])):
@@ -114,7 +119,7 @@ class FeatureReader:
         if is_command(self.data.tables.get("wav.scp", {}).get(self.data.recording(utt), "|")):
             return True
         seconds = frames * self.options.frame_shift / 1000
-        return not fingerprint(self.data, utt) or abs(self._audio[utt].seconds - seconds) <= LENGTH_SLACK
+        return not fingerprint(self.data, utt) or abs(self._audio[utt].seconds - seconds) <= SLACK
 
 
 class Misfit(UserError):

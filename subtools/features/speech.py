@@ -61,8 +61,7 @@ class Speech(NamedTuple):
 
         options = frontend.features
         samples = self._samples(frontend, speed, first * options.shift, (count - 1) * options.shift + options.length)
-        extractor = extractor_for(options if self.warp is None else options.model_copy(update={"vtln_warp": self.warp}))
-        computed = extractor([change(samples) if change else samples]).frames
+        computed = extractor_for(options, self.warp)([change(samples) if change else samples]).frames
         return np.concatenate(list(frontend.normalised(computed)))[times - first]
 
     def _runs(self, speed: float) -> tuple[np.ndarray, np.ndarray]:
@@ -71,7 +70,7 @@ class Speech(NamedTuple):
 
     def _samples(self, frontend: FrontEnd, speed: float, first: int, count: int) -> np.ndarray:
         """Counted at the features' rate. Rounding may ask for a few past the end, which are zero."""
-        rate, channel = frontend.features.sample_frequency, max(frontend.features.channel, 0)
+        rate, channel = frontend.features.sample_frequency, frontend.features.used_channel
         with closing(Recording(self.entry)) as recording:
             step = recording.rate * speed / rate
             start = self.start + int(first * step)
@@ -97,7 +96,7 @@ def find_speech(data: DataDir, frontend: FrontEnd) -> Iterator[tuple[str, Speech
                 length, edges = max((samples - options.length) // options.shift + 1, 0), []
             crc = zlib.crc32(repr(edges).encode())
             with located(f"{data.path}: utterance {utt}"):
-                for block in audio.blocks(audio.recording.rate, max(options.channel, 0)):
+                for block in audio.blocks(audio.recording.rate, options.used_channel):
                     crc = zlib.crc32(block.tobytes(), crc)
             place = (audio.recording.entry, audio.start, audio.stop, audio.channel)
             yield utt, Speech(*place, data.warp(utt), length, edges or [0, length]), crc, notes

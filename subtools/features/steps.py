@@ -9,11 +9,12 @@ import numpy as np
 from subtools.data.archives import ArchiveWriter, Location, as_features
 from subtools.data.directory import AUDIO_TABLES, DataDir
 from subtools.data.edit import replace_table, retire
-from subtools.data.fanout import Result, fan_out
+from subtools.data.fanout import Result, fan_out, step_stems
 from subtools.data.stamps import fingerprint
 from subtools.data.tables import format_table, write_table
 from subtools.data.utterances import AudioReader, in_recording_order, read_audio
 from subtools.errors import UserError, located
+from subtools.features.fanout import fan_out_features
 from subtools.features.options import FbankOptions, FeatureOptions, MfccOptions
 from subtools.features.reader import is_ours
 from subtools.features.stored import FeatureSettings, origin
@@ -23,12 +24,6 @@ from subtools.jobs.dispatch import Jobs
 from subtools.options import Options
 
 logger = logging.getLogger(__name__)
-
-
-def places(kind: str, path: Path, log_dir: Path | None, archive_dir: Path | None) -> tuple[Path, Path]:
-    """The stems of a step's archives and logs, with Kaldi's default folders."""
-    name = f"{kind}_{path.resolve().name}"
-    return (archive_dir or path / "data") / name, (log_dir or path / "log") / f"make_{name}"
 
 
 def make_features(
@@ -42,8 +37,8 @@ def make_features(
 ) -> None:
     data, options = DataDir.read(path, AUDIO_TABLES), settings.features
     data.require("wav.scp")
-    stem, log = places(options.type, path, log_dir, archive_dir)
-    output = fan_out(_features_job, data, settings, stem, log, jobs, warm_up=lambda: warm_up(options))
+    stem, log = step_stems(options.type, path, log_dir, archive_dir)
+    output = fan_out_features(options, _features_job, data, settings, stem, log, jobs)
     scp = output.script("feats")
     if not (path / "feats.scp").exists() or (path / "feats.scp").read_bytes() != format_table(scp.items()).encode():
         retire(path, ["vad.scp", "cmvn.scp", "utt2num_frames", "feats.scp"])
@@ -57,14 +52,6 @@ def make_features(
     write_table(path / "feats.scp", scp)
     hours = sum(output.column("seconds").values()) / 3600
     logger.info(f"{path}: {options.dim}-dimensional {options.type} for {len(scp)} utterances, {hours:.2f} hours")
-
-
-def warm_up(options: FeatureOptions) -> None:
-    """Load the compiled loops, and so also find out whether the options can work."""
-    from subtools.data.compression import compress
-    from subtools.features.from_audio import extractor_for
-
-    compress(extractor_for(options)([np.zeros(options.length + 9 * options.shift, np.float32)]).frames[:])
 
 
 def _features_job(data: DataDir, out: Path, settings: FeatureSettings) -> dict[str, Result]:
@@ -104,7 +91,7 @@ def make_vad(
         raise UserError(f"{path / 'feats.scp'}: none of the utterances is there; make the features again")
     data = data.subset(utts)
     settings = VadSettings(vad=vad, kaldi_features=_options_left_by_kaldi(path))
-    output = fan_out(_vad_job, data, settings, *places("vad", path, log_dir, archive_dir), jobs)
+    output = fan_out(_vad_job, data, settings, *step_stems("vad", path, log_dir, archive_dir), jobs)
     replace_table(path, "vad.scp", output.script("vad"))
     voiced = sum(output.column("voiced").values()) / sum(output.column("frames").values())
     logger.info(f"{path}: {voiced:.0%} of the frames are voiced")

@@ -7,7 +7,7 @@ its audio. It is found from the entry, so it follows the features through any su
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -23,10 +23,12 @@ from subtools.features.options import FeatureOptions
 from subtools.files import read_json
 from subtools.options import Options
 
+Frames = TypeVar("Frames", bound=Rows, covariant=True)
 
-class Features(NamedTuple):
-    frames: Rows  # Audio shorter than one frame has none.
-    log_energy: np.ndarray
+
+class Features(NamedTuple, Generic[Frames]):
+    frames: Frames  # (time, dim). Audio shorter than one frame has none.
+    log_energy: np.ndarray  # (time,), whether or not it is among the features.
 
 
 class FeatureSettings(Options):
@@ -63,7 +65,7 @@ def origin(location: Location) -> Origin | None:
 @lru_cache(maxsize=256)
 def _archive(path: str) -> tuple[FeatureOptions, dict[str, Result]] | None:
     record = record_beside(path)
-    if not record or "compress" not in record:
+    if not record or not record["work"].endswith(":_features_job"):
         return None
     options = FeatureSettings.parse({"features": record["features"]}, Path(path).parent).features
     results = read_json(Path(path).with_suffix(".json")).values()

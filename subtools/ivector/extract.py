@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +11,7 @@ from subtools.data.directory import DataDir
 from subtools.data.fanout import Result, fan_out
 from subtools.data.tables import Table, write_table
 from subtools.errors import UserError, located
-from subtools.features.options import FeatureOptions
+from subtools.features.options import FeatureOptions, misfit
 from subtools.features.stored import origin
 from subtools.files import read_text, write_text
 from subtools.ivector.extractor import Extractor
@@ -112,17 +111,10 @@ def load_features(data: DataDir, utt: str, dim: int, wanted: FeatureOptions | No
         frames = as_features(location.load())
         if frames.shape[1] != dim:
             raise UserError(f"the features have dimension {frames.shape[1]}, but the i-vector extractor takes {dim}")
-        if wanted and (made := origin(location)) and (misfit := _misfit(made.options, wanted)):
-            raise UserError(misfit)
+        made = origin(location) if wanted else None
+        if made and (cause := misfit(made.options, wanted, "the i-vector extractor", HARMLESS)):
+            raise UserError(cause)
     return frames
-
-
-@lru_cache(maxsize=16)
-def _misfit(made: FeatureOptions, wanted: FeatureOptions) -> str | None:
-    for name in ("type", *dict(wanted)):
-        if name not in HARMLESS and (found := getattr(made, name)) != (needed := getattr(wanted, name)):
-            return f"the features were made with {name}={found}, but the i-vector extractor takes {needed}"
-    return None
 
 
 def _weights(data: DataDir, utt: str, count: int) -> np.ndarray | None:

@@ -11,14 +11,13 @@ import numpy as np
 
 from subtools.data.archives import ArchiveWriter
 from subtools.data.directory import DataDir
-from subtools.data.fanout import Result, fan_out, record_beside
+from subtools.data.fanout import Result, record_beside
 from subtools.data.rows import Rows
 from subtools.data.tables import read_table, write_table
 from subtools.data.vectors import load_vectors
 from subtools.errors import UserError, examples, located
+from subtools.features.fanout import fan_out_features
 from subtools.features.frontend import TABLES
-from subtools.features.reader import shortcuts
-from subtools.features.steps import warm_up
 from subtools.inference.devices import Devices, Precision
 from subtools.inference.engines import load_engine
 from subtools.jobs.dispatch import Jobs
@@ -95,10 +94,8 @@ def embed(
     keys = [at_speed(utt, speed) for utt in data.utterances for speed in settings.speeds]
     if len(set(keys)) < len(keys):
         raise UserError(f"{path}: already holds copies at other speeds; set backend.speeds=[1]")
-    output = fan_out(
-        _embed_job, data, settings, out / "xvector", out / "log/embed", jobs,
-        shortcuts=shortcuts(data), warm_up=lambda: warm_up(model.description.frontend.features),
-    )  # fmt: skip
+    features = model.description.frontend.features
+    output = fan_out_features(features, _embed_job, data, settings, out / "xvector", out / "log/embed", jobs)
     places = {key: f"{output.folder}/{at}" for copies in output.column("copies").values() for key, at in copies.items()}
     write_table(out / "xvector.scp", places)
     logger.info(f"{out / 'xvector.scp'}: {len(places)} embeddings")

@@ -16,15 +16,14 @@ import numpy as np
 from subtools.data.archives import ArchiveWriter, Location
 from subtools.data.audio import split_offset
 from subtools.data.directory import AUDIO_TABLES, DataDir
-from subtools.data.fanout import Result, fan_out
+from subtools.data.fanout import Result, step_stems
 from subtools.data.rows import checksum
 from subtools.data.tables import format_table
 from subtools.errors import UserError
 from subtools.features.augment import Augmenter
+from subtools.features.fanout import fan_out_features
 from subtools.features.frontend import TABLES, FrontEnd
-from subtools.features.reader import shortcuts
 from subtools.features.speech import find_speech
-from subtools.features.steps import places, warm_up
 from subtools.files import write_text
 from subtools.jobs.dispatch import Jobs
 from subtools.options import Options
@@ -97,11 +96,8 @@ def prepare(config: SpeakerConfig, path: Path, jobs: Jobs) -> Examples:
         raise UserError(f"{path / 'utt2spk'}: training needs at least two speakers")
     speeds = tuple(sorted(set(config.examples.speeds)))
     settings = InputSettings(frontend=config.frontend.fitted(data, jobs), speeds=speeds, from_audio=from_audio)
-    stem, log = places("examples", path, None, None)
-    folder = fan_out(
-        _examples_job, data, settings, stem, log, jobs,
-        shortcuts=shortcuts(data), warm_up=lambda: warm_up(config.frontend.features),
-    ).folder  # fmt: skip
+    stem, log = step_stems("examples", path)
+    folder = fan_out_features(config.frontend.features, _examples_job, data, settings, stem, log, jobs).folder
     utt2spk = data.utt2spk
     del data  # The other tables of a million utterances take hundreds of megabytes.
 
@@ -163,7 +159,7 @@ def _examples_job(data: DataDir, out: Path, settings: InputSettings) -> dict[str
 
 def _store_frames(data: DataDir, out: Path, settings: InputSettings) -> Iterator[_Stored]:
     with ArchiveWriter(out, compress=True) as archive:
-        for utt, speed, frames, notes in settings.frontend.inputs(data, settings.speeds):
+        for utt, speed, frames, notes in settings.frontend.inputs(data, settings.speeds, as_stored=True):
             if len(frames):
                 _, offset = split_offset(archive.write(utt, frames))
                 yield _Stored(utt, speed, len(frames), offset, checksum(frames), notes)

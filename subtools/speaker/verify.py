@@ -95,7 +95,7 @@ class Verifier:
 
     def _features(self, audio: Sound, rate: float | None) -> Features:
         options = self._frontend.features
-        return self._extractor(sound_blocks(audio, rate, options.sample_frequency, max(options.channel, 0)))
+        return self._extractor(sound_blocks(audio, rate, options.sample_frequency, options.used_channel))
 
     def _embed(self, features: Features) -> np.ndarray:
         vad = self._frontend.vad

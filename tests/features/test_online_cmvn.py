@@ -64,7 +64,7 @@ def test_any_split_gives_the_same_output_and_history(pieces, window, norm_vars):
     options = OnlineCmvnOptions(cmn_window=window, norm_vars=norm_vars)
     earlier = statistics(FEATURES["b-2"])
     stream = OnlineCmvn(GLOBAL_STATS, options, earlier)
-    output = np.concatenate([*map(stream.accept, pieces), stream.finish()])
+    output = np.concatenate(list(map(stream.accept, pieces)))
     assert_array_equal(output, OnlineCmvn(GLOBAL_STATS, options, earlier).accept(FRAMES))
     assert_allclose(stream.speaker_stats, earlier + statistics(FRAMES))
 

@@ -9,6 +9,9 @@ import soundfile
 from helpers import RATE, arrays, assert_same_arrays, refused, subtools, table, voice, write
 
 from subtools.inference.engines import OnnxEngine
+from subtools.jobs.dispatch import Jobs
+from subtools.speaker.config import SpeakerConfig
+from subtools.speaker.examples import prepare
 from subtools.speaker.model import SpeakerModel
 
 FBANK = ("feats", "fbank", "--num-mel-bins=20", "--compress=false")
@@ -88,3 +91,20 @@ def test_online_cmvn_travels_with_the_model(kaldi, trained, data):
     """)
     inputs, engine = arrays("in.ark"), OnnxEngine(SpeakerModel.read(Path("exp/model")), threads=1)
     assert_same_arrays(arrays("out/xvector.scp"), dict(zip(inputs, engine(list(inputs.values())))), 1e-3)
+
+
+def test_other_jobs_and_threads_find_the_work_done(model, data):
+    subtools("speaker", "embed", "--nj=1", "--omp-num-threads=2", model, data, "out")
+    assert "up to date" in subtools("speaker", "embed", "--nj=2", "--omp-num-threads=1", model, data, "out")
+
+
+def test_training_examples_are_the_same_with_and_without_stored_features(trained, data):
+    config = SpeakerConfig.read(trained / "tiny.yaml", [])
+    shutil.copytree(data, "stored")
+    subtools("feats", "from-config", trained / "tiny.yaml", "stored")
+    assert prepare(config, data, Jobs(1)).identity == prepare(config, Path("stored"), Jobs(1)).identity
+
+
+def test_a_misspelt_data_directory_is_not_made(trained):
+    assert "no such data directory" in refused("feats", "from-config", trained / "tiny.yaml", "typo")
+    assert not Path("typo").exists()
