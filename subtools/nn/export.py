@@ -28,6 +28,7 @@ def export_onnx(
             output_names=outputs,
             dynamic_axes={name: {1: f"{name}_time"} for name in inputs},
             opset_version=18,
+            training=torch.onnx.TrainingMode.PRESERVE,  # Keeps the batch norms of convolutions, which int8 reads.
             dynamo=False,  # Tracing. With a length for each state, torch.export takes thirty times as long.
         )
 
