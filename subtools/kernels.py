@@ -1,25 +1,28 @@
-"""The decorator for compiled loops. Importing numba takes 0.3 s, so modules with kernels are imported late."""
+"""The decorator for compiled loops. Importing numba takes 0.2 s, so modules with kernels are imported late.
 
-import sys
+A cached loop is compiled again only when its own file changes, even if it calls one from another file.
+"""
+
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numba
-from numba.core.registry import cpu_target
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
-# As it starts, numba imports scipy.linalg to learn whether there is a BLAS. That takes as long as
-# the rest of its start-up, and no kernel here calls one.
-_BLAS = "scipy.linalg.cython_blas"
-if _BLAS not in sys.modules:
-    sys.modules[_BLAS] = None  # type: ignore[assignment]
-    try:
-        cpu_target.target_context.refresh()
-    finally:
-        del sys.modules[_BLAS]
+
+class _Cache(FunctionCache):
+    """numba's own first imports all that its compiler knows, and scipy, which would double the start-up."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)
+        return self._load_overload(signature, context)
 
 
 def kernel(function: Function) -> Function:
     """Compile on first use and cache on disk. Arithmetic may be reordered, so inputs must be finite."""
-    return numba.njit(cache=True, fastmath=True, error_model="numpy", nogil=True)(function)
+    compiled = numba.njit(fastmath=True, error_model="numpy", nogil=True)(function)
+    compiled._cache = _Cache(function)
+    return compiled
