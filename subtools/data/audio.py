@@ -33,6 +33,7 @@ WAV_CODINGS = {
     (ALAW, 8): "ALAW",
     (ULAW, 8): "ULAW",
 }
+LOSSY = ("MPEG_LAYER_I", "MPEG_LAYER_II", "MPEG_LAYER_III", "VORBIS", "OPUS")
 
 
 class WavLayout(NamedTuple):
@@ -82,6 +83,7 @@ class Recording:
         else:
             self._sound = stack.enter_context(_open_with_libsndfile(self._file))
             self.rate, self.channels, self.length = self._sound.samplerate, self._sound.channels, self._sound.frames
+        self.is_lossy = self._sound is not None and self._sound.subtype in LOSSY
         if self.length == 0:
             raise UserError("the audio has no samples")
         if self.rate not in RATES:

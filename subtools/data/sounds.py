@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from subtools.data.audio import BLOCK, FULL_SCALE, RATES, Recording
+from subtools.data.noise_floor import NoiseFloor
 from subtools.data.utterances import Audio
 from subtools.errors import UserError
 
@@ -48,7 +49,7 @@ class SampleStream:
 
     def __init__(self, wanted: float, channel: int = 0) -> None:
         self._wanted, self._rate, self._channel = wanted, wanted, channel
-        self._resampler = None
+        self._resampler, self._noise_floor = None, NoiseFloor()
         self._odd_byte, self._is_first = b"", True
 
     def accept(self, samples: Samples, rate: float) -> Iterator[np.ndarray]:
@@ -73,12 +74,16 @@ class SampleStream:
             self._rate = rate
             self._resampler = soxr.ResampleStream(rate, self._wanted, 1) if rate != self._wanted else None
         for first in range(0, len(mono), BLOCK):
-            block = np.multiply(mono[first : first + BLOCK], scale, dtype=np.float32)
-            yield self._resampler.resample_chunk(block) if self._resampler else block
+            yield self._resampled(np.multiply(mono[first : first + BLOCK], scale, dtype=np.float32).round())
 
     def finish(self) -> np.ndarray:
         """What the resampler was holding back."""
-        return self._resampler.resample_chunk(NO_SAMPLES, last=True) if self._resampler else NO_SAMPLES
+        return self._resampled(NO_SAMPLES, last=True)
+
+    def _resampled(self, block: np.ndarray, last: bool = False) -> np.ndarray:
+        if self._resampler:
+            block = self._resampler.resample_chunk(block, last=last)
+        return self._noise_floor(block) if self._rate < self._wanted else block
 
 
 def _one_channel(samples: np.ndarray, channel: int) -> np.ndarray:

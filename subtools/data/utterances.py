@@ -8,6 +8,7 @@ import numpy as np
 
 from subtools.data.audio import Recording
 from subtools.data.directory import DataDir, Segment
+from subtools.data.noise_floor import NoiseFloor
 from subtools.data.tables import group
 from subtools.errors import UserError, located
 
@@ -35,21 +36,32 @@ class Audio:
                 pass
 
     def blocks(self, rate: float, channel: int = 0, speed: float = 1.0) -> Iterator[np.ndarray]:
-        """float32 samples in the 16-bit range. A segment's own channel overrides `channel`."""
+        """float32 samples as a 16-bit recording would have them. A segment's own channel overrides `channel`."""
+        blocks = self._read(channel) if self.recording.is_plain else map(np.rint, self._read(channel))
+        blocks = _resampled(blocks, self.recording.rate * speed, rate)
+        return map(NoiseFloor(), blocks) if self.recording.is_lossy or self.recording.rate < rate else blocks
+
+    def exact(self, rate: float) -> np.ndarray:
+        """Neither rounded nor given a noise floor, for audio whose level means nothing, such as a room's response."""
+        return np.concatenate(list(_resampled(self._read(0), self.recording.rate, rate)))
+
+    def _read(self, channel: int) -> Iterator[np.ndarray]:
         channel = channel if self.channel is None else self.channel
         if channel >= self.recording.channels:
             raise UserError(f"{self.recording.entry}: no channel {channel}; it has {self.recording.channels}, from 0")
-        blocks = self.recording.read(self.start, self.stop, channel)
-        if self.recording.rate * speed == rate:
-            yield from blocks
-            return
+        return self.recording.read(self.start, self.stop, channel)
 
-        import soxr
 
-        resampler = soxr.ResampleStream(self.recording.rate * speed, rate, 1)
-        for block in blocks:
-            yield resampler.resample_chunk(block)
-        yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
+def _resampled(blocks: Iterator[np.ndarray], rate: float, wanted: float) -> Iterator[np.ndarray]:
+    if rate == wanted:
+        yield from blocks
+        return
+
+    import soxr
+
+    resampler = soxr.ResampleStream(rate, wanted, 1)
+    yield from map(resampler.resample_chunk, blocks)
+    yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
 
 
 class AudioReader:

@@ -100,7 +100,7 @@ class Augmenter:
         return wet * _gain(wet, samples)
 
     def _read(self, recording: Recording, start: int, stop: int) -> np.ndarray:
-        return np.concatenate(list(Audio(recording, start, stop, 0).blocks(self._rate)))
+        return Audio(recording, start, stop, 0).exact(self._rate)
 
 
 def _in_pieces(samples: np.ndarray) -> np.ndarray:
