@@ -1,5 +1,6 @@
 """Faults in what the user gave us, which are reported in a line and not as a traceback."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -12,6 +13,15 @@ def describe(error: UserError | OSError) -> str:
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     return str(error)
+
+
+@contextmanager
+def exit_on_error(hint: str = "") -> Iterator[None]:
+    """For a recipe's own scripts: end with the message, and perhaps a hint, in place of a traceback."""
+    try:
+        yield
+    except (UserError, OSError) as error:
+        sys.exit(f"error: {describe(error)}{hint and '; '}{hint}")
 
 
 @contextmanager

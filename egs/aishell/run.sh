@@ -1,15 +1,9 @@
 #!/usr/bin/env bash
 # Mandarin speech recognition on AISHELL-1 (Bu et al., 2017; OpenSLR 33), with a trigram of the training text.
-# Usage: bash run.sh [--stage 0] [--endstage 5] [--config conf/tdnnf.yaml] [--set key.sub=value]... [--exp DIR]
-#          [--corpus DIR] [--nj N] [--cmd CMD] [--gpu-id 0,1] [--omp-num-threads N] [--restart]
 . "$(dirname "$0")/utils/recipe.sh"
 
-stage=0
-endstage=5
-config=conf/tdnnf.yaml
-exp=            # By default exp/ and the config's name.
-nj=$(nproc)
-corpus=         # The folder with data_aishell and resource_aishell. By default 16 GB are downloaded to corpus/.
+config=conf/tdnnf.yaml # The experiment's YAML file.
+corpus=                # The folder with data_aishell and resource_aishell. By default 16 GB are downloaded to corpus/.
 url=https://www.openslr.org/resources/33
 
 . utils/parse_options.sh
@@ -28,7 +22,7 @@ fi
 if stage 1 "Features"; then
   for set in train dev test; do
     needs 0 "data/$set/wav.scp"
-    subtools feats from-config "${overrides[@]}" --nj "$nj" --cmd "$train_cmd" "$config" "data/$set"
+    subtools feats from-config "${prepare_flags[@]}" "$config" "data/$set"
   done
 fi
 
@@ -36,7 +30,7 @@ if stage 2 "Lexicon, language model, i-vectors and supervision"; then
   needs 1 data/train/feats.scp
   subtools asr lang --lexicon data/local/lexicon.txt data/lang
   submit "$train_cmd" data/local/lm.log subtools asr lm --order 3 --lang data/lang data/train data/local/lm.arpa.gz
-  subtools asr supervision "${overrides[@]}" --nj "$nj" --cmd "$train_cmd" "$config" data/train
+  subtools asr supervision "${prepare_flags[@]}" "$config" data/train
 fi
 
 if stage 3 "Train"; then
@@ -46,12 +40,11 @@ fi
 
 if stage 4 "Graph and decoding"; then
   needs 3 "$exp/model"
-  run=("${device[@]}" --nj "$nj" --cmd "$decode_cmd" "$exp/model")
   submit "$train_cmd" "$exp/log/graph.log" subtools asr graph "$exp/model" data/lang data/local/lm.arpa.gz
-  subtools asr compute "${run[@]}" data/tune "$exp/outputs_tune"
+  subtools asr compute "${infer_flags[@]}" "$exp/model" data/tune "$exp/outputs_tune"
   submit "$train_cmd" "$exp/log/tune.log" subtools asr tune --characters "$exp/model" data/tune "$exp/outputs_tune"
   for set in dev test; do
-    subtools asr decode "${run[@]}" "data/$set" "$exp/decode_$set"
+    subtools asr decode "${infer_flags[@]}" "$exp/model" "data/$set" "$exp/decode_$set"
   done
 fi
 

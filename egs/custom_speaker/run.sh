@@ -1,15 +1,9 @@
 #!/usr/bin/env bash
 # Speaker verification on your own audio. README.md describes the layouts that --corpus takes.
-# Usage: bash run.sh --corpus DIR [--stage 0] [--endstage 5] [--config conf/xvector.yaml] [--set key.sub=value]...
-#          [--exp DIR] [--nj N] [--cmd CMD] [--gpu-id N] [--omp-num-threads N] [--restart]
 . "$(dirname "$0")/utils/recipe.sh"
 
-stage=0
-endstage=5
-config=conf/xvector.yaml
-exp=     # By default exp/ and the config's name.
-nj=$(nproc)
-corpus=
+config=conf/xvector.yaml # The experiment's YAML file.
+corpus=                  # A folder of audio for each speaker, or Kaldi data directories.
 
 . utils/parse_options.sh
 begin 5 "$@"
@@ -26,13 +20,13 @@ fi
 if stage 1 "Features and VAD"; then
   needs 0 data/train/utt2spk
   if [[ -e data/train/wav.scp ]]; then
-    subtools feats from-config "${overrides[@]}" --nj "$nj" --cmd "$train_cmd" "$config" data/train
+    subtools feats from-config "${prepare_flags[@]}" "$config" data/train
   fi
 fi
 
 if stage 2 "Training and validation examples"; then
   needs 1 data/train/feats.scp
-  subtools speaker prepare "${overrides[@]}" --nj "$nj" --cmd "$train_cmd" "$config" data/train
+  subtools speaker prepare "${prepare_flags[@]}" "$config" data/train
 fi
 
 if stage 3 "Train"; then
@@ -43,7 +37,7 @@ fi
 
 if stage 4 "Extract embeddings"; then
   needs 3 "$exp/model"
-  embed=(subtools speaker embed "${device[@]}" --nj "$nj" --cmd "$decode_cmd" "$exp/model")
+  embed=(subtools speaker embed "${infer_flags[@]}" "$exp/model")
   "${embed[@]}" --config "$config" "${overrides[@]}" data/train "$exp/xvectors_train"
   "${embed[@]}" data/dev "$exp/xvectors_dev"
   "${embed[@]}" data/test "$exp/xvectors_test"
@@ -57,4 +51,5 @@ if stage 5 "Back end and scores"; then
     subtools speaker score "$exp/model" data/test/trials "$exp/xvectors_test" "$exp/xvectors_test" "$exp/scores_test"
   subtools speaker eval --details --calibrated --results "$exp/results.json" data/test/trials "$exp/scores_test"
   subtools report "$exp"
+  suggest speaker verify "$(realpath "$exp/model")" a.wav b.wav
 fi

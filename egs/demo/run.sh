@@ -1,15 +1,9 @@
 #!/usr/bin/env bash
-# Speaker verification and speech recognition on synthetic voices, offline. --config picks one of the two.
-# Usage: bash run.sh [--stage 0] [--endstage 5] [--config conf/xvector.yaml] [--set key.sub=value]... [--exp DIR]
-#          [--corpus DIR] [--nj N] [--cmd CMD] [--gpu-id N] [--omp-num-threads N] [--restart]
+# Speaker verification and speech recognition on synthetic voices, offline. When both run, --exp holds a folder for each.
 . "$(dirname "$0")/utils/recipe.sh"
 
-stage=0
-endstage=5
-config=         # By default both conf/xvector.yaml and conf/tdnnf.yaml.
-exp=            # By default exp/ and the config's name. When both tasks run, it holds xvector/ and tdnnf/.
-nj=$(nproc)
-corpus=         # Where the voices are written; by default corpus/.
+config= # conf/xvector.yaml or conf/tdnnf.yaml, to run one task only.
+corpus= # Where the voices are written; by default corpus/.
 
 . utils/parse_options.sh
 begin 5 "$@"
@@ -21,8 +15,6 @@ case $task in
 esac
 speaker() { config=${xvector[0]:-} exp=${xvector[1]:-}; [[ -n $config ]]; }
 recognition() { config=${tdnnf[0]:-} exp=${tdnnf[1]:-}; [[ -n $config ]]; }
-prepare=("${overrides[@]}" --nj "$nj" --cmd "$train_cmd")
-infer=("${device[@]}" --nj "$nj" --cmd "$decode_cmd")
 
 if stage 0 "Synthesise voices"; then
   python3 local/prepare_data.py "${corpus:-corpus}" data
@@ -36,7 +28,7 @@ if stage 1 "Features and VAD"; then
   speaker || recognition # The two configs name the same features.
   for set in train dev test; do
     needs 0 "data/$set/wav.scp"
-    subtools feats from-config "${prepare[@]}" "$config" "data/$set"
+    subtools feats from-config "${prepare_flags[@]}" "$config" "data/$set"
   done
 fi
 
@@ -45,10 +37,10 @@ if stage 2 "Training examples"; then
   if recognition; then
     subtools asr lang --lexicon data/local/lexicon.txt data/lang
     submit "$train_cmd" data/local/log/lm.log subtools asr lm --order 2 --lang data/lang data/train data/local/lm.arpa
-    subtools asr supervision "${prepare[@]}" "$config" data/train
+    subtools asr supervision "${prepare_flags[@]}" "$config" data/train
   fi
   if speaker; then
-    subtools speaker prepare "${prepare[@]}" "$config" data/train
+    subtools speaker prepare "${prepare_flags[@]}" "$config" data/train
   fi
 fi
 
@@ -67,14 +59,14 @@ if stage 4 "Decode, and extract embeddings"; then
   if recognition; then
     needs 3 "$exp/model"
     submit "$train_cmd" "$exp/log/graph.log" subtools asr graph "$exp/model" data/lang data/local/lm.arpa
-    subtools asr decode "${infer[@]}" "$exp/model" data/test "$exp/decode_test"
+    subtools asr decode "${infer_flags[@]}" "$exp/model" data/test "$exp/decode_test"
   fi
   if speaker; then
     needs 3 "$exp/model"
-    subtools speaker embed "${infer[@]}" --config "$config" "${overrides[@]}" \
+    subtools speaker embed "${infer_flags[@]}" --config "$config" "${overrides[@]}" \
       "$exp/model" data/train "$exp/xvectors_train"
     for set in dev test; do
-      subtools speaker embed "${infer[@]}" "$exp/model" "data/$set" "$exp/xvectors_$set"
+      subtools speaker embed "${infer_flags[@]}" "$exp/model" "data/$set" "$exp/xvectors_$set"
     done
   fi
 fi

@@ -1,19 +1,13 @@
 #!/usr/bin/env bash
 # Speaker verification on speechocean762 (Zhang et al., 2021; OpenSLR 101; CC BY 4.0).
 # To compare settings without touching the test set, add --train-set train_rest --test-set dev.
-# Usage: bash run.sh [--stage 0] [--endstage 5] [--config conf/xvector.yaml] [--set key.sub=value]... [--exp DIR]
-#          [--corpus DIR] [--nj N] [--cmd CMD] [--gpu-id N] [--omp-num-threads N] [--restart]
 . "$(dirname "$0")/utils/recipe.sh"
 
-stage=0
-endstage=5
-config=conf/xvector.yaml
-exp=            # By default exp/ and the config's name.
-nj=$(nproc)
-corpus=         # The folder with WAVE, train and test. By default it is downloaded to corpus/.
+config=conf/xvector.yaml # The experiment's YAML file.
+corpus=                  # The folder with WAVE, train and test. By default it is downloaded to corpus/.
+train_set=train          # Or train_rest, which leaves dev out.
+test_set="test"          # Or dev.
 url=https://www.openslr.org/resources/101/speechocean762.tar.gz
-train_set=train
-test_set="test"
 
 . utils/parse_options.sh
 begin 5 "$@"
@@ -33,13 +27,13 @@ fi
 if stage 1 "Features and VAD"; then
   for set in "$train_set" "$test_set"; do
     needs 0 "data/$set/wav.scp"
-    subtools feats from-config "${overrides[@]}" --nj "$nj" --cmd "$train_cmd" "$config" "data/$set"
+    subtools feats from-config "${prepare_flags[@]}" "$config" "data/$set"
   done
 fi
 
 if stage 2 "Training and validation examples"; then
   needs 1 "data/$train_set/feats.scp"
-  subtools speaker prepare "${overrides[@]}" --nj "$nj" --cmd "$train_cmd" "$config" "data/$train_set"
+  subtools speaker prepare "${prepare_flags[@]}" "$config" "data/$train_set"
 fi
 
 if stage 3 "Train"; then
@@ -50,7 +44,7 @@ fi
 if stage 4 "Extract embeddings"; then
   needs 3 "$exp/model"
   needs 0 "data/${test_set}_equalised/wav.scp"
-  embed=(subtools speaker embed "${device[@]}" --nj "$nj" --cmd "$decode_cmd" "$exp/model")
+  embed=(subtools speaker embed "${infer_flags[@]}" "$exp/model")
   "${embed[@]}" --config "$config" "${overrides[@]}" "data/$backend_set" "$exp/xvectors_$backend_set"
   for set in "$test_set" "${test_set}_equalised"; do
     "${embed[@]}" "data/$set" "$exp/xvectors_$set"

@@ -1,16 +1,10 @@
 #!/usr/bin/env bash
 # Trains on VoxCeleb2 and tests on VoxCeleb1's O, E and H lists. README.md says how to lay the corpora out.
-# Usage: bash run.sh --corpus DIR [--stage 0] [--endstage 5] [--config conf/resnet34.yaml] [--set key.sub=value]...
-#          [--exp DIR] [--nj N] [--cmd CMD] [--gpu-id 0,1] [--omp-num-threads N] [--restart]
 . "$(dirname "$0")/utils/recipe.sh"
 
-stage=0
-endstage=5
-config=conf/resnet34.yaml
-exp=             # By default exp/ and the config's name.
-nj=$(nproc)
-corpus=          # The folder with voxceleb1, voxceleb2, musan and RIRS_NOISES.
-backend_utts=50  # Of each training speaker, for the mean and the cohort.
+config=conf/resnet34.yaml # The experiment's YAML file.
+corpus=                   # The folder with voxceleb1, voxceleb2, musan and RIRS_NOISES.
+backend_utts=50           # Of each training speaker, for the mean and the cohort.
 
 . utils/parse_options.sh
 begin 5 "$@"
@@ -33,7 +27,7 @@ fi
 
 if stage 2 "Training and validation examples"; then
   needs 0 data/train/wav.scp
-  subtools speaker prepare "${overrides[@]}" --nj "$nj" --cmd "$train_cmd" "$config" data/train
+  subtools speaker prepare "${prepare_flags[@]}" "$config" data/train
 fi
 
 if stage 3 "Train"; then
@@ -43,7 +37,7 @@ fi
 
 if stage 4 "Extract embeddings"; then
   needs 3 "$exp/model"
-  embed=(subtools speaker embed "${device[@]}" --nj "$nj" --cmd "$decode_cmd" "$exp/model")
+  embed=(subtools speaker embed "${infer_flags[@]}" "$exp/model")
   "${embed[@]}" --config "$config" "${overrides[@]}" data/backend "$exp/xvectors_backend"
   "${embed[@]}" data/vox1 "$exp/xvectors_vox1"
   [[ ! -d data/dev ]] || "${embed[@]}" data/dev "$exp/xvectors_dev"

@@ -6,6 +6,7 @@ from typer import Option
 
 from subtools.cli.common import Config, Overrides, command_group
 from subtools.cli.tasks import read_config
+from subtools.errors import UserError
 
 app = command_group()
 
@@ -14,8 +15,10 @@ app = command_group()
 def config(
     config: Config,
     overrides: Overrides = None,
-    task: Annotated[bool, Option("--task", help="Print only its task.")] = False,
+    get: Annotated[str | None, Option(metavar="KEY", help="Print only this top-level key's value.")] = None,
 ) -> None:
     """Check a config, and print it with every default filled in."""
     settings = read_config(config, overrides)
-    print(settings.task if task else settings.to_yaml().rstrip())
+    if get and get not in (keys := type(settings).model_fields):
+        raise UserError(f"--get {get}: expected one of {', '.join(keys)}")
+    print(settings.model_dump(mode="json")[get] if get else settings.to_yaml().rstrip())

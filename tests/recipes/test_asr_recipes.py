@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import soundfile
-from helpers import RATE, table, write
+from helpers import RATE, subtools, table, write
 from recipes.test_recipes import copy_recipe, run_sh
 
 WORDS = {"你好": "n i3 h ao3", "世界": "sh ix4 j ie4", "好": "h ao3", "是": "sh ix4", "你": "n i3", "介": "j ie4"}
@@ -141,6 +141,16 @@ def test_the_layouts_of_custom_asr(tmp_path):
     assert table(recipe / "data/test/text") == {"long": "ab", "ann-long": "cd"}
     assert "give --corpus" in run_sh(recipe, status=1).stderr
     assert "keep the corpus elsewhere" in run_sh(recipe, "--corpus", recipe / "data", status=1).stderr
+
+
+def test_each_experiment_keeps_its_lexicon(tmp_path):
+    make_recordings(Path("corpus"), speakers=8, takes=10)
+    write("lexicon", {"AB": "A B", "CÉ": "C E", "DC": "D C", "ÉB": "E B"})
+    recipe = copy_recipe("custom_asr", tmp_path / "recipe")
+    run_sh(recipe, "--corpus", "corpus", "--lexicon", "lexicon", "--endstage", 3, *SMALL)
+    subtools("asr", "lang", "--text", recipe / "data/train", recipe / "data/lang")  # As another experiment would.
+    assert "Try it: subtools asr transcribe /" in run_sh(recipe, "--stage", 4, "--nj=1").stderr
+    assert results(recipe)["test"]["wer"] < 10
 
 
 def test_an4(corpora, tmp_path):

@@ -1,6 +1,7 @@
 import http.server
 import json
 import os
+import re
 import shutil
 import subprocess
 import tarfile
@@ -90,6 +91,15 @@ def test_the_demo(demo):
 def test_mistakes_end_the_run(demo, arguments, message):
     result = run_sh(demo, *arguments.split(), status=1)
     assert message in result.stderr and "Traceback" not in result.stderr and "Stage 5" not in result.stderr
+
+
+@pytest.mark.parametrize("script", sorted(ROOT.glob("egs/*/run.sh")), ids=lambda path: path.parent.name)
+def test_help_lists_every_option(script):
+    listed = {
+        line.split()[0] for line in run_sh(script.parent, "--help").stdout.splitlines() if line.startswith("  --")
+    }
+    defaults = re.findall(r"^(\w+)=", script.read_text().partition("parse_options")[0], re.MULTILINE)
+    assert listed >= {f"--{name.replace('_', '-')}" for name in [*defaults, "stage", "rank_table"]} - {"--url"}
 
 
 @pytest.mark.parametrize("own", ["", "config=; die() { :; }"])

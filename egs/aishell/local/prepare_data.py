@@ -10,7 +10,7 @@ from pathlib import Path
 
 from subtools.asr.lang import read_texts
 from subtools.data.directory import DataDir
-from subtools.errors import UserError, describe
+from subtools.errors import UserError, exit_on_error
 from subtools.files import locked, read_text, remove_partials, staged, write_text
 
 TUNING_UTTERANCES = 500  # The network's outputs for all of dev would take 30 GB.
@@ -52,7 +52,5 @@ def main(corpus: Path, out: Path) -> None:
 
 
 if __name__ == "__main__":
-    try:
+    with exit_on_error("--corpus must be the folder that holds data_aishell and resource_aishell"):
         main(*map(Path, sys.argv[1:]))
-    except (UserError, OSError) as error:
-        sys.exit(f"{describe(error)}; --corpus must be the folder that holds data_aishell and resource_aishell")

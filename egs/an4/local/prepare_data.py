@@ -9,7 +9,7 @@ from pathlib import Path
 
 from subtools.data.directory import DataDir
 from subtools.data.tables import numbered_lines
-from subtools.errors import UserError, describe
+from subtools.errors import UserError, exit_on_error
 from subtools.files import read_text, write_text
 
 
@@ -43,7 +43,5 @@ def main(corpus: Path, out: Path) -> None:
 
 
 if __name__ == "__main__":
-    try:
+    with exit_on_error("--corpus must be the folder that holds etc and wav"):
         main(*map(Path, sys.argv[1:]))
-    except (UserError, OSError) as error:
-        sys.exit(f"{describe(error)}; --corpus must be the folder that holds etc and wav")

@@ -1,30 +1,33 @@
-"""Usage: prepare_data.py CORPUS DATA
+"""Usage: prepare_data.py CORPUS DATA VERBATIM [LEXICON]
 
 Writes DATA/train, DATA/dev and DATA/test. Those that CORPUS has no folder for are held out of the training data.
+Unless VERBATIM is true, the transcripts lose their punctuation and get one case, or else the lexicon's.
 """
 
-import itertools
 import sys
 import zlib
-from collections import Counter, defaultdict
-from functools import cached_property, partial
+from collections import Counter
+from functools import partial
 from pathlib import Path
 
-from subtools.asr.lang import read_texts
+from spelling import plain_texts
+from transcripts import Transcripts
+
+from subtools.asr.lang import read_lexicon
 from subtools.data.directory import AUDIO_TABLES, DataDir
-from subtools.data.folders import files_below, from_folder, read_portable, read_sets, write_sets
-from subtools.errors import UserError, describe, examples
-from subtools.files import read_text
+from subtools.data.folders import from_folder, read_portable, read_sets, write_sets
+from subtools.errors import UserError, examples, exit_on_error
 
 SHARE, MOST = 0.1, 1000  # What each held-out set aims at: a share of the utterances, up to a number.
 ENOUGH_SPEAKERS = 6
+WHERE = "put NAME.txt beside each audio file, or list them in `text` or metadata.csv, as README.md describes"
 
 
-def read(folder: Path, transcripts: "Transcripts") -> DataDir:
+def read(folder: Path, transcripts: Transcripts) -> DataDir:
     data = read_data_dir(folder) if (folder / "wav.scp").exists() else read_audio_folder(folder.absolute(), transcripts)
     missing = [utt for utt in data.utterances if utt not in data["text"]]
     if len(missing) > len(data.utterances) / 2:
-        raise UserError(f"{folder}: no transcript for {examples(missing)}; see README.md for where they go")
+        raise UserError(f"{folder}: no transcript for {examples(missing)}; {WHERE}")
     if missing:
         print(f"warning: {folder}: left out, for want of a transcript: {examples(missing)}", file=sys.stderr)
     return data.subset(set(data.utterances) - set(missing))
@@ -35,38 +38,12 @@ def read_data_dir(folder: Path) -> DataDir:
     return DataDir(folder, data.tables | {"utt2spk": data.utt2spk})
 
 
-class Transcripts:
-    """Finds an audio file's words: beside it, or in a table in its folder or any above it within the corpus."""
-
-    def __init__(self, corpus: Path) -> None:
-        self.corpus = corpus
-        self.taken: dict[tuple[Path, str], Path] = {}
-
-    @cached_property
-    def tables(self) -> dict[Path, dict[str, str]]:
-        tables = defaultdict(dict)
-        for path in map(Path, files_below(self.corpus)):
-            if path.name == "text" or path.name.endswith(".trans.txt"):
-                tables[path.parent] |= read_texts(path)
-        return tables
-
-    def of(self, utt: str, file: Path) -> str | None:
-        for beside in (file.with_suffix(suffix) for suffix in (".txt", ".lab", ".TXT", ".LAB")):
-            if beside.exists():
-                return read_text(beside)
-        for folder, name in itertools.product(file.parents, (utt, file.stem, file.name)):
-            if name in self.tables.get(folder, ()):
-                if (other := self.taken.setdefault((folder, name), file)) != file:
-                    raise UserError(f"{folder}: the transcript {name} fits both {other} and {file}; see README.md")
-                return self.tables[folder][name]
-        return None
-
-
 def read_audio_folder(folder: Path, transcripts: Transcripts) -> DataDir:
     data = from_folder(folder)
-    texts = {utt: transcripts.of(utt, Path(file)) for utt, file in data["wav.scp"].items()}
-    texts = {utt: " ".join(text.split()) for utt, text in texts.items() if text is not None}
-    return DataDir(folder, data.tables | {"text": texts})
+    found = {utt: entry for utt, file in data["wav.scp"].items() if (entry := transcripts.of(utt, Path(file)))}
+    texts = {utt: " ".join(entry.text.split()) for utt, entry in found.items()}
+    speakers = {utt: "_".join(entry.speaker.split()) for utt, entry in found.items() if entry.speaker.strip()}
+    return DataDir(folder, data.tables | {"text": texts, "utt2spk": data.utt2spk | speakers})
 
 
 def hold_out(data: DataDir, goal: float, by_speaker: bool) -> set[str]:
@@ -81,8 +58,13 @@ def hold_out(data: DataDir, goal: float, by_speaker: bool) -> set[str]:
     return {utt for utt, owner in owners.items() if owner in chosen}
 
 
-def main(corpus: Path, out: Path) -> None:
+def main(corpus: Path, out: Path, verbatim: bool, lexicon: Path | None = None) -> None:
     sets = read_sets(corpus, out, partial(read, transcripts=Transcripts(corpus.absolute())))
+    if not verbatim:
+        texts = plain_texts([data["text"] for data in sets.values()], read_lexicon(lexicon) if lexicon else ())
+        sets = {
+            name: DataDir(data.path, data.tables | {"text": text}) for (name, data), text in zip(sets.items(), texts)
+        }
     train = sets["train"]
     goal, by_speaker = min(SHARE * len(train.utterances), MOST), len(train.spk2utt) >= ENOUGH_SPEAKERS
     for name in ("test", "dev"):
@@ -96,7 +78,5 @@ def main(corpus: Path, out: Path) -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main(*map(Path, sys.argv[1:]))
-    except (UserError, OSError) as error:
-        sys.exit(describe(error))
+    with exit_on_error():
+        main(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3] == "true", *map(Path, sys.argv[4:]))

@@ -6,14 +6,12 @@ Stops if the model that the config starts from has learnt from the speakers of d
 import sys
 from pathlib import Path
 
-from subtools.errors import UserError, describe
+from subtools.errors import exit_on_error
 from subtools.speaker.config import SpeakerConfig
 from subtools.speaker.fitting import check_held_out
 from subtools.speaker.start import start_model
 
-try:
+with exit_on_error("see README.md on start_from"):
     if (config := SpeakerConfig.read(Path(sys.argv[1]), sys.argv[2:])).start_from:
         for name in ("test", "dev"):
             check_held_out(Path("data", name), start_model(config).description.heard)
-except (UserError, OSError) as error:
-    sys.exit(f"{describe(error)}; see README.md on start_from")

@@ -13,11 +13,12 @@ from subtools.data.edit import save_files
 from subtools.data.folders import from_folder, read_portable, read_sets, write_sets
 from subtools.data.tables import group
 from subtools.data.trials import read_trials, write_trials
-from subtools.errors import UserError, describe, examples
+from subtools.errors import UserError, examples, exit_on_error
 from subtools.files import digest, read_text
 from subtools.speaker.speeds import without_speed
 
 SHARE, FEWEST, MOST = 0.125, 2, 200  # Of the speakers, for each held-out set.
+ENOUGH = 20
 TRIALS = 1_000_000
 
 
@@ -63,6 +64,8 @@ def hold_out(sets: dict[str, DataDir]) -> None:
         speakers = order[: max(FEWEST, min(drawn, len(usable) // 4, MOST))]
         held = {utt for speaker in speakers for utt in train.spk2utt[speaker]}
         sets[name], sets["train"] = train.subset(held), sets["train"].subset(set(sets["train"].utterances) - held)
+        rough = "; figures from so few are rough" if len(speakers) < ENOUGH else ""
+        print(f"{name}: held out {len(speakers)} speakers ({examples(speakers)}){rough}", file=sys.stderr)
 
 
 def main(corpus: Path, out: Path) -> None:
@@ -89,7 +92,5 @@ def main(corpus: Path, out: Path) -> None:
 
 
 if __name__ == "__main__":
-    try:
+    with exit_on_error():
         main(*map(Path, sys.argv[1:]))
-    except (UserError, OSError) as error:
-        sys.exit(describe(error))

@@ -12,7 +12,7 @@ from synthesiser import LEXICON, RATE, Voice
 from subtools.data.audio import write_wav
 from subtools.data.directory import DataDir
 from subtools.data.tables import write_table
-from subtools.errors import describe
+from subtools.errors import exit_on_error
 from subtools.files import staged
 
 SPEAKERS = {"train": range(120), "test": range(120, 150), "dev": range(150, 170)}
@@ -37,9 +37,7 @@ def prepare(speakers: range, corpus: Path, out: Path) -> None:
 
 if __name__ == "__main__":
     corpus, data = map(Path, sys.argv[1:])
-    try:
+    with exit_on_error():
         for name, speakers in SPEAKERS.items():
             prepare(speakers, corpus, data / name)
         write_table(data / "local/lexicon.txt", LEXICON)
-    except OSError as error:
-        sys.exit(describe(error))

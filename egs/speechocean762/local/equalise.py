@@ -14,6 +14,7 @@ import numpy as np
 from subtools.data.audio import FULL_SCALE, write_wav
 from subtools.data.directory import DataDir
 from subtools.data.utterances import read_audio
+from subtools.errors import exit_on_error
 from subtools.files import staged
 
 RATE = 16000
@@ -43,4 +44,5 @@ def main(source: Path, out: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(*map(Path, sys.argv[1:]))
+    with exit_on_error():
+        main(*map(Path, sys.argv[1:]))

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from subtools.data.directory import DataDir
-from subtools.errors import UserError, describe
+from subtools.errors import exit_on_error
 
 ADULT = 18
 
@@ -32,7 +32,5 @@ def main(corpus: Path, out: Path) -> None:
 
 
 if __name__ == "__main__":
-    try:
+    with exit_on_error("--corpus must be the folder that holds WAVE, train and test"):
         main(*map(Path, sys.argv[1:]))
-    except (UserError, OSError) as error:
-        sys.exit(f"{describe(error)}; --corpus must be the folder that holds WAVE, train and test")

@@ -13,7 +13,7 @@ from pathlib import Path
 from subtools.data.directory import DataDir
 from subtools.data.folders import files_below, write_sets
 from subtools.data.trials import read_trials
-from subtools.errors import UserError, describe, examples
+from subtools.errors import UserError, examples, exit_on_error
 from subtools.files import read_text, write_text
 
 LISTS = {"O": "veri_test2.txt", "E": "list_test_all2.txt", "H": "list_test_hard2.txt"}
@@ -63,7 +63,5 @@ def main(corpus: Path, out: Path) -> None:
 
 
 if __name__ == "__main__":
-    try:
+    with exit_on_error("see README.md"):
         main(*map(Path, sys.argv[1:]))
-    except (UserError, OSError) as error:
-        sys.exit(f"{describe(error)}; see README.md")
