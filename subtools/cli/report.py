@@ -14,16 +14,18 @@ logger = logging.getLogger(__name__)
 
 @app.command(no_args_is_help=True)
 def report(
-    experiments: Annotated[list[Path], Argument(metavar="EXP...", help="Experiment folders, finished or not.")],
+    experiments: Annotated[
+        list[Path], Argument(metavar="EXP...", help="Experiments, finished or not, or a folder of them.")
+    ],
     out: Annotated[
         Path | None, Option(help="By default EXP/report.html, or for several, comparison.html beside the first.")
     ] = None,
 ) -> None:
     """Write one self-contained HTML page: results, training curves, the worst errors, and settings that differ."""
     from subtools.report.page import write_report
+    from subtools.report.runs import find_experiments
 
-    # exp/* also names an earlier comparison.
-    experiments = [path for path in experiments if path.is_dir() or path.suffix != ".html"] or experiments
+    experiments = find_experiments(experiments)
     first = experiments[0].resolve()
     out = out or (first / "report.html" if len(experiments) == 1 else first.parent / "comparison.html")
     write_report(experiments, out)

@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from subtools.errors import UserError
 from subtools.files import write_text
 from subtools.report import plots
-from subtools.report.runs import Run, differing, figures_by_test
+from subtools.report.runs import Run, differ_in_size, differing, figures_by_test
 
 SIGNATURE = '<meta name="generator" content="subtools report">'
 
@@ -29,6 +29,8 @@ def write_report(folders: Sequence[Path], out: Path) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals.update(plots=plots, differing=differing, figures_by_test=figures_by_test, signature=SIGNATURE)
-    page = templates.get_template("page.html").render(runs=runs)
+    templates.globals.update(
+        plots=plots, differing=differing, differ_in_size=differ_in_size, figures_by_test=figures_by_test
+    )
+    page = templates.get_template("page.html").render(runs=runs, signature=SIGNATURE)
     write_text(out, page.encode(errors="replace").decode())  # A folder's name need not be UTF-8.

@@ -32,8 +32,6 @@ class Run:
 
     @classmethod
     def read(cls, path: Path, name: str) -> Self:
-        if not (path / "config.yaml").is_file() or (path / "model.json").exists():
-            raise UserError(f"{path}: not an experiment folder, such as exp/NAME after stage 3")
         results = _results(path / "results.json")
         details = {test: found for test, figures in results.items() if (found := _details(path, test, figures))}
         return cls(name, _settings(path), _metrics(path / "metrics.jsonl"), results, details, (path / "model").exists())
@@ -42,13 +40,38 @@ class Run:
         return [(row["step"], row[metric]) for row in self.metrics if row["split"] == split and metric in row]
 
 
+def find_experiments(paths: Sequence[Path]) -> list[Path]:
+    """A folder of experiments stands for them all. What else `exp/*` names is passed over, but a typo is not."""
+    found: list[Path] = []
+    for path in paths:
+        if _is_experiment(path):
+            found.append(path)
+        elif inside := [folder for folder in sorted(path.glob("[!.]*/")) if _is_experiment(folder)]:
+            found += inside
+        elif not path.exists():
+            raise UserError(f"{path}: no such folder")
+        elif path.is_dir() and len(paths) > 1:
+            logger.warning(f"{path}: left out, since it is not an experiment folder")
+    if not found:
+        hint = f"; did you mean {paths[0].parent}?" if _is_experiment(paths[0].parent) else ""
+        raise UserError(f"{paths[0]}: not an experiment folder, such as exp/NAME after stage 3{hint}")
+    return list({path.resolve(): path for path in found}.values())
+
+
+def _is_experiment(path: Path) -> bool:
+    return (path / "config.yaml").is_file() and not (path / "model.json").exists()
+
+
+def differ_in_size(runs: Sequence[Run], test: str) -> bool:
+    """Then sets of one name are not the same data."""
+    return len({run.details[test].size for run in runs if test in run.details}) > 1
+
+
 def differing(runs: Sequence[Run]) -> list[str]:
-    keys = dict.fromkeys(key for run in runs for key in run.settings)
-    return [
-        key
-        for key in sorted(keys, key=lambda key: key.partition(".")[0])
-        if len({run.settings.get(key) for run in runs}) > 1
-    ]
+    """Keys that only some runs have, such as another network's, come last."""
+    values = {key: {other.settings.get(key) for other in runs} for run in runs for key in run.settings}
+    keys = [key for key in values if len(values[key]) > 1]
+    return sorted(keys, key=lambda key: (None in values[key], key.partition(".")[0]))
 
 
 def figures_by_test(runs: Sequence[Run]) -> dict[str, dict[str, list[float | None]]]:

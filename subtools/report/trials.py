@@ -1,5 +1,6 @@
 """What the report shows of scored trials. It stays small however many there are, and needs no trial list later."""
 
+import math
 from typing import Self
 
 import numpy as np
@@ -8,7 +9,7 @@ from subtools.data.trials import Trials
 from subtools.options import Options
 from subtools.speaker.metrics import equal_error_rate, error_rates
 
-BINS = 50
+BINS = 50  # At most.
 WORST = 10
 CURVE_STEP = 0.05  # In the log odds of either rate: about a pixel of the DET plot.
 
@@ -21,12 +22,17 @@ class ScoreDetails(Options):
     lowest_targets: list[tuple[str, str, float]]
     highest_nontargets: list[tuple[str, str, float]]
 
+    @property
+    def size(self) -> tuple[int, int]:
+        """The targets and the nontargets."""
+        return sum(row[1] for row in self.histogram), sum(row[2] for row in self.histogram)
+
     @classmethod
     def of(cls, trials: Trials, scores: np.ndarray) -> Self:
         assert trials.is_target is not None
         misses, false_alarms = error_rates(scores, trials.is_target)
         kept = _bends(misses) | _bends(false_alarms)
-        edges = np.histogram_bin_edges(scores, BINS)
+        edges = np.histogram_bin_edges(scores, min(BINS, 5 + math.isqrt(len(scores))))
         targets, others = np.flatnonzero(trials.is_target), np.flatnonzero(~trials.is_target)
         counts = [np.histogram(scores[lines], edges)[0].tolist() for lines in (targets, others)]
 

@@ -41,6 +41,10 @@ class WordDetails(NamedTuple):
             raise UserError(f"{path}: holds no reference words")
         return details
 
+    @property
+    def size(self) -> int:
+        return self.utterances
+
     def total(self, operations: str) -> int:
         return sum(count for edit, count in self.edits.items() if edit[0] in operations)
 

@@ -74,9 +74,9 @@ def recognised(path, *flags, ref=f"u1 a b c\nu2 {MARKUP} b\nu3\nu4 d ***\n", hyp
     return path
 
 
-def log(path, end=""):
-    rows = [{"step": step, "split": "train", "loss": 1 / step} for step in (1, 2, 3)]
-    rows.append({"step": 3, "split": "valid", "loss": float("nan")})
+def log(path, metric="loss", end=""):
+    rows = [{"step": step, "split": "train", metric: 1 / step} for step in (1, 2, 3)]
+    rows.append({"step": 3, "split": "valid", metric: float("nan")})
     (path / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows) + end)
 
 
@@ -126,11 +126,30 @@ def test_side_by_side():
     assert "exp/comparison.html" in subtools("report", *sorted(Path("exp").iterdir()))
 
 
+def test_a_folder_of_experiments():
+    verified("exp/a"), verified("exp/b")
+    Path("exp/extractor").mkdir()
+    assert "exp/comparison.html" in subtools("report", "exp")
+    first = Path("exp/comparison.html").read_bytes()
+    assert "exp/extractor: left out" in subtools("report", *sorted(Path("exp").iterdir()))
+    assert Path("exp/comparison.html").read_bytes() == first and b"cannot be compared" not in first
+    assert "exp/c: no such folder" in refused("report", "exp/a", "exp/c")
+    assert "did you mean exp/a?" in refused("report", "exp/a/model")
+
+
+def test_sets_of_one_name_and_other_data_are_not_ranked():
+    subtools("report", recognised("a"), recognised("b", ref="u a\n", hyp="u a\n"))
+    page = Page("comparison.html")
+    assert "cannot be compared" in page.text and not any("best" in tag[1].get("class", "") for tag in page.tags)
+
+
 def test_a_run_that_is_still_training():
-    log(exp := experiment("exp", "asr"), end='{"step": 4, "spl')
+    log(exp := experiment("exp", "asr"), "lfmmi", end='{"step": 4, "spl')
     (exp / "model").rmdir()
     subtools("report", exp, "--out", "pages/now.html")
-    assert "has not finished training" in (page := Page("pages/now.html")).text and page.plots == ["Loss by step"]
+    assert "has not finished training" in (page := Page("pages/now.html")).text and page.plots == [
+        "LF-MMI loss by step"
+    ]
 
 
 def test_details_of_another_scoring_are_left_out():
