@@ -10,6 +10,8 @@ import numba
 from numba.core.caching import FunctionCache
 from numba.core.runtime import rtsys
 
+from subtools.caches import spare_folder
+
 Function = TypeVar("Function", bound=Callable[..., object])
 
 
@@ -24,5 +26,9 @@ class _Cache(FunctionCache):
 def kernel(function: Function) -> Function:
     """Compile on first use and cache on disk. Arithmetic may be reordered, so inputs must be finite."""
     compiled = numba.njit(fastmath=True, error_model="numpy", nogil=True)(function)
-    compiled._cache = _Cache(function)
+    try:
+        compiled._cache = _Cache(function)
+    except RuntimeError:  # numba can write neither beside the source nor under ~/.cache.
+        numba.config.CACHE_DIR = str(spare_folder())
+        compiled._cache = _Cache(function)
     return compiled

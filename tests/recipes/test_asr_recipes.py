@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import soundfile
-from helpers import RATE, subtools, table, write
+from helpers import RATE, table, write
 from recipes.test_recipes import copy_recipe, run_sh
 
 WORDS = {"你好": "n i3 h ao3", "世界": "sh ix4 j ie4", "好": "h ao3", "是": "sh ix4", "你": "n i3", "介": "j ie4"}
@@ -104,11 +104,15 @@ def test_custom_asr_with_graphemes_and_then_another_language_model(tmp_path):
     make_recordings(Path("my corpus"), speakers=8, takes=10)
     Path("my corpus/person 0/take 0.txt").unlink()
     recipe = copy_recipe("custom_asr", tmp_path / "recipe")
-    assert "for want of a transcript: person_0-take_0" in run_sh(recipe, "--corpus", "my corpus", *SMALL).stderr
+    messages = run_sh(recipe, "--corpus", "my corpus", *SMALL).stderr
+    assert "for want of a transcript: person_0-take_0" in messages and "Try it: subtools asr transcribe /" in messages
     assert results(recipe)["test"]["wer"] < 10
     speakers = [speaker for name in ("train", "dev", "test") for speaker in table(recipe / f"data/{name}/spk2utt")]
     assert sorted(speakers) == [f"person_{number}" for number in range(8)]
 
+    # Another experiment's lexicon leaves this one's alone.
+    write("lexicon", {"ab": "A B", "cé": "C E", "dc": "D C", "éb": "E B"})
+    run_sh(recipe, "--stage=2", "--endstage=2", "--lexicon=lexicon", *SMALL)
     Path("my lm").write_text("\\data\\\nngram 1=3\n\\1-grams:\n-99 <s>\n-0.3 </s>\n-0.3 abcé\n\\end\\\n")
     run_sh(recipe, "--stage", 4, "--endstage", 4, "--lm", "my lm")
     assert set(" ".join(table(recipe / "exp/tdnnf/decode_test/text").values()).split()) == {"abcé"}
@@ -141,16 +145,6 @@ def test_the_layouts_of_custom_asr(tmp_path):
     assert table(recipe / "data/test/text") == {"long": "ab", "ann-long": "cd"}
     assert "give --corpus" in run_sh(recipe, status=1).stderr
     assert "keep the corpus elsewhere" in run_sh(recipe, "--corpus", recipe / "data", status=1).stderr
-
-
-def test_each_experiment_keeps_its_lexicon(tmp_path):
-    make_recordings(Path("corpus"), speakers=8, takes=10)
-    write("lexicon", {"AB": "A B", "CÉ": "C E", "DC": "D C", "ÉB": "E B"})
-    recipe = copy_recipe("custom_asr", tmp_path / "recipe")
-    run_sh(recipe, "--corpus", "corpus", "--lexicon", "lexicon", "--endstage", 3, *SMALL)
-    subtools("asr", "lang", "--text", recipe / "data/train", recipe / "data/lang")  # As another experiment would.
-    assert "Try it: subtools asr transcribe /" in run_sh(recipe, "--stage", 4, "--nj=1").stderr
-    assert results(recipe)["test"]["wer"] < 10
 
 
 def test_an4(corpora, tmp_path):
