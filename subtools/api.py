@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from subtools.errors import UserError
 from subtools.inference.devices import Precision
-from subtools.inference.model import DESCRIPTION, read_description
+from subtools.inference.model import DESCRIPTION, model_folder, read_description
 
 if TYPE_CHECKING:
     from subtools.asr.model import AsrModel
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 def read_model(path: Path) -> "AsrModel | SpeakerModel":
     """Of either task. Only that task's code is imported."""
-    match task := read_description(path).get("task"):
+    match task := read_description(path := model_folder(path)).get("task"):
         case "asr":
             from subtools.asr.model import AsrModel
 
@@ -39,17 +39,16 @@ def load(
 
     `threads` are those of one call. A recogniser's `options` are `graph` and the search's, such as `beam` or `pause`.
     """
-    if read_description(Path(model)).get("task") == "speaker":
-        from subtools.speaker.model import SpeakerModel
+    loaded: Any = read_model(Path(model))
+    if loaded.task == "speaker":
         from subtools.speaker.verify import Verifier
 
         if options:
             raise UserError(f"{model}: a speaker model has no option {', '.join(options)}")
-        return Verifier(SpeakerModel.read(Path(model)), gpu, precision, threads)
+        return Verifier(loaded, gpu, precision, threads)
 
     from subtools.asr.live import Recogniser
-    from subtools.asr.model import AsrModel
     from subtools.asr.search import SearchOptions
 
     SearchOptions.parse({name: value for name, value in options.items() if name != "graph"}, "subtools.load")
-    return Recogniser(AsrModel.read(Path(model)), gpu, precision, threads, **options)
+    return Recogniser(loaded, gpu, precision, threads, **options)

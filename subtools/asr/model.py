@@ -1,10 +1,11 @@
 """A recognition model's directory."""
 
 from functools import cached_property
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
 from subtools.asr.frontend import FrontEnd, FrontEndConfig
-from subtools.inference.model import Description, Model
+from subtools.inference.model import GRAPH, WEIGHTS, Description, Model
 from subtools.nn.config import TdnnfConfig
 
 
@@ -16,6 +17,16 @@ class AsrDescription(Description):
 
 class AsrModel(Model[AsrDescription]):
     task, schema = "asr", AsrDescription
+
+    @classmethod
+    def write(cls, path: Path, network: Any, frontend: FrontEnd, outputs: int) -> Self:
+        """`network` is the torch module."""
+        from subtools.nn.export import export_stream, save_weights
+
+        save_weights({"network": network}, path / WEIGHTS)
+        export_stream(network, path / GRAPH)
+        frontend.write(path)
+        return cls._complete(path, frontend.id, frontend=frontend.config, network=network.config, outputs=outputs)
 
     @cached_property
     def frontend(self) -> FrontEnd:

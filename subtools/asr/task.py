@@ -14,8 +14,6 @@ from subtools.asr.examples import Example, Examples
 from subtools.asr.model import AsrModel
 from subtools.asr.sampler import Sampler, pack, read_example
 from subtools.asr.start import renormalised, start_weights
-from subtools.inference.model import GRAPH, WEIGHTS
-from subtools.nn.export import export_stream, save_weights
 from subtools.nn.forward_backward import Graphs, stack, with_distances
 from subtools.nn.lfmmi import Lfmmi
 from subtools.nn.tdnnf import Tdnnf, constrain
@@ -91,9 +89,5 @@ class AsrTask:
         constrain(self.objective, step)
 
     def write_model(self, folder: Path) -> None:
-        frontend, network = self.examples.frontend, self.objective.cpu().network
-        save_weights(nn.ModuleDict({"network": network}), folder / WEIGHTS)
-        export_stream(network, folder / GRAPH)
-        frontend.write(folder)
         self.examples.supervision.biphones.write(folder)
-        AsrModel.describe(folder, frontend.id, frontend=frontend.config, network=network.config, outputs=self.outputs)
+        AsrModel.write(folder, self.objective.cpu().network, self.examples.frontend, self.outputs)

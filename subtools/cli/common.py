@@ -9,9 +9,16 @@ from typer import Argument, Option
 if TYPE_CHECKING:
     from subtools.options import Options
 
+
+def _model_folder(path: Path) -> Path:
+    from subtools.inference.model import model_folder
+
+    return model_folder(path)
+
+
 Kind = TypeVar("Kind", bound="Options")
 Data = Annotated[Path, Argument(help="A data directory.")]
-ModelDir = Annotated[Path, Argument(help="A model directory.")]
+ModelDir = Annotated[Path, Argument(help="A model directory, or the experiment that made it.", callback=_model_folder)]
 Config = Annotated[Path, Argument(help="An experiment's YAML file.")]
 Overrides = Annotated[list[str] | None, Option("--set", metavar="KEY.SUB=VALUE", help="Override a key of the config.")]
 Nj = Annotated[int, Option(min=1, help="The number of jobs.")]

@@ -1,18 +1,16 @@
 """A model as others see it: a summary to read, and an ONNX file that carries the same facts."""
 
 import json
-import math
 from pathlib import Path
 from typing import Any
 
 import onnx
-import safetensors
 from google.protobuf.message import DecodeError
 
 from subtools import __version__
 from subtools.errors import UserError
 from subtools.files import staged
-from subtools.inference.model import GRAPH, INT8_GRAPH, WEIGHTS, Model
+from subtools.inference.model import GRAPH, INT8_GRAPH, Model
 
 STATISTICS = ("running_mean", "running_var", "num_batches_tracked")  # Stored like weights, but not learnt.
 
@@ -38,7 +36,7 @@ def summary(model: Model) -> dict[str, Any]:
         }
         for side, tensors in (("inputs", graph.input), ("outputs", graph.output))
     }
-    return model.facts() | model.extras() | {"parameters": _count_parameters(model.path / WEIGHTS), "onnx": shapes}
+    return model.facts() | model.extras() | {"parameters": _count_parameters(model), "onnx": shapes}
 
 
 def _read_network(model: Model) -> onnx.ModelProto:
@@ -51,11 +49,7 @@ def _read_network(model: Model) -> onnx.ModelProto:
     return network
 
 
-def _count_parameters(path: Path) -> int:
+def _count_parameters(model: Model) -> int:
     """Of the network alone, without a training head."""
-    try:
-        with safetensors.safe_open(path, "numpy") as stored:
-            names = [name for name in stored.keys() if name.startswith("network.") and not name.endswith(STATISTICS)]  # noqa: SIM118
-            return sum(math.prod(stored.get_slice(name).get_shape()) for name in names)
-    except safetensors.SafetensorError as error:
-        raise UserError(f"{path}: truncated or damaged ({error})") from None
+    stored = model.weights().items()
+    return sum(value.size for name, value in stored if name.startswith("network.") and not name.endswith(STATISTICS))

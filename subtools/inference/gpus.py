@@ -27,7 +27,6 @@ class Gpu(NamedTuple):
 
 def visible() -> list[Gpu]:
     """In the order in which `--gpu-id` and torch count them."""
-    os.environ.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")  # nvidia-smi's order. CUDA's own is the fastest first.
     names = os.environ.get("CUDA_VISIBLE_DEVICES")
     installed = _installed() if names != "" else {}
     if names is None:

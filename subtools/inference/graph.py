@@ -33,6 +33,7 @@ class Graph:
                 self.constants[node.output[0]] = self.constants[node.input[0]]
             else:
                 self.nodes.append(node)
+        self.makers = {name: node for node in self.nodes for name in node.output}  # In the plain graph.
 
     def readers(self) -> Counter[str]:
         """How often each tensor's values are read."""

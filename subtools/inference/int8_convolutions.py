@@ -27,7 +27,6 @@ class Convolutions:
 
     def __init__(self, graph: Graph, largest: int) -> None:
         self._graph, self._largest = graph, largest
-        self._makers = {name: node for node in graph.nodes for name in node.output}
         self._reaches: dict[str, np.ndarray] = {}  # How far from zero each channel of an image goes.
         self._rounded: dict[str, Rounded] = {}
 
@@ -46,7 +45,7 @@ class Convolutions:
 
     def _filters_before(self, norm: NodeProto) -> NodeProto | None:
         """The 2-D convolution that the norm can be folded into."""
-        node = self._makers.get(norm.input[0])
+        node = self._graph.makers.get(norm.input[0])
         if not (node and node.op_type == "Conv" and len(node.input) == 2 and self._graph.norm_as_affine(norm)):
             return None
         weights = self._graph.constants.get(node.input[1])
@@ -54,7 +53,7 @@ class Convolutions:
 
     def _computed(self, name: str, is_signed: bool) -> Rounded | None:
         """In 8 bits, from images in 8 bits. Without a sign, the clipping is a ReLU."""
-        graph, node, (step, zero) = self._graph, self._makers[name], self._grid(name, is_signed)
+        graph, node, (step, zero) = self._graph, self._graph.makers[name], self._grid(name, is_signed)
         if node.op_type == "Add":
             left, right = map(self._as_input, node.input)
             return Rounded(graph.apply("QLinearAdd", *left, *right, step, zero, domain=RUNTIME), step, zero)
@@ -69,7 +68,7 @@ class Convolutions:
 
     def _as_input(self, name: str) -> Rounded:
         if name not in self._rounded:
-            is_signed = self._makers[name].op_type != "Relu"
+            is_signed = self._graph.makers[name].op_type != "Relu"
             grid = self._grid(name, is_signed)
             image = self._computed(name, is_signed)
             self._rounded[name] = image or Rounded(self._graph.apply("QuantizeLinear", name, *grid), *grid)

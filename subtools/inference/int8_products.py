@@ -35,6 +35,7 @@ class Products:
         self._owing: dict[str, Owing] = {}
         self._paid: set[str] = set()
         self._states: dict[str, Owing] = {}  # How the next piece will read each of these outputs.
+        self._flattened: dict[str, tuple[str, str]] = {}  # Of which tensor, and how that is stored.
         self._is_first = True
         # A rule gives the node's output, or None if the node has to stay as it is.
         self._rules: dict[str, Callable[[NodeProto], Owing | None]] = {
@@ -160,9 +161,21 @@ class Products:
         value, width = self._owing.get(node.input[0]), (self._graph.shapes.get(node.output[0]) or [0])[-1]
         if not (value and width and width % len(value.scale) == 0):
             return None
+        if self._undoes_flatten(node, value):
+            return replace(value, stored=self._flattened[value.stored][1])
         if (count := width // len(value.scale)) > 1:
             value = replace(value, scale=np.tile(value.scale, count), offset=np.tile(value.offset, count), gains=())
-        return self._moved(node, value)
+        moved = self._moved(node, value)
+        if node.op_type == "Flatten":
+            self._flattened[moved.stored] = (node.input[0], value.stored)
+        return moved
+
+    def _undoes_flatten(self, node: NodeProto, value: Owing) -> bool:
+        """As around a batch norm that is gone. On small pieces of a stream, even nodes that do nothing count."""
+        shape = self._graph.makers.get(node.input[-1])
+        if not (shape and shape.op_type == "Shape" and not shape.attribute and value.stored in self._flattened):
+            return False
+        return shape.input[0] == self._flattened[value.stored][0]
 
     def _slice(self, node: NodeProto) -> Owing | None:
         value, bounds = self._owing.get(node.input[0]), [self._graph.constants.get(name) for name in node.input[1:]]

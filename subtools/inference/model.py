@@ -16,7 +16,7 @@ from subtools.options import Options
 FORMAT = 1
 DESCRIPTION, WEIGHTS, GRAPH = "model.json", "weights.safetensors", "network.onnx"
 INT8_GRAPH = "network.int8.onnx"
-INT8_BY_DEFAULT = ("tdnnf", "xvector")  # The networks whose error rates are known not to suffer.
+INT8_BY_DEFAULT = ("tdnnf", "xvector", "ecapa")  # The networks whose error rates are known not to suffer.
 
 
 class Description(Options):
@@ -30,9 +30,15 @@ class Description(Options):
 TaskDescription = TypeVar("TaskDescription", bound=Description)
 
 
+def model_folder(path: Path) -> Path:
+    """An experiment's folder stands for its model."""
+    return path / "model" if not (path / DESCRIPTION).exists() and (path / "model" / DESCRIPTION).exists() else path
+
+
 def read_description(path: Path) -> dict[str, Any]:
     if not (file := path / DESCRIPTION).exists():
-        hint = f"; did you mean {path / 'model'}?" if (path / "model" / DESCRIPTION).exists() else ""
+        is_kaldis = any(one.suffix in (".mdl", ".raw") for one in (path, *path.glob("final.*")))
+        hint = "; `subtools model import-kaldi` makes one of Kaldi's network" * is_kaldis
         raise UserError(f"{path}: not a model directory, since it has no {DESCRIPTION}{hint}")
     values = read_json(file)
     check_format(file, values.get("format") if isinstance(values, dict) else None, FORMAT)
@@ -50,7 +56,7 @@ class Model(ABC, Generic[TaskDescription]):
     @classmethod
     def read(cls, path: Path, expected_id: str | None = None) -> Self:
         """A job passes the id that the model had when the job was submitted."""
-        values = read_description(path)
+        values = read_description(path := model_folder(path))
         if values.get("task") != cls.task:
             raise UserError(f"{path}: a model for the task {values.get('task')}, but this command is for {cls.task}")
         if expected_id not in (None, values.get("id")):
@@ -58,8 +64,8 @@ class Model(ABC, Generic[TaskDescription]):
         return cls(path, cls.schema.parse(values, path / DESCRIPTION))
 
     @classmethod
-    def describe(cls, path: Path, frontend_id: object, **fields: object) -> Self:
-        """Complete a folder that has its weights and graph."""
+    def _complete(cls, path: Path, frontend_id: object, **fields: object) -> Self:
+        """For a folder that has its weights and graph."""
         if getattr(fields["network"], "name", None) in INT8_BY_DEFAULT:
             from subtools.inference.int8 import quantised
 
@@ -70,19 +76,19 @@ class Model(ABC, Generic[TaskDescription]):
         write_json(path / DESCRIPTION, description.model_dump(mode="json"))
         return cls(path, description)
 
-    def weights(self, needed: Iterable[str]) -> dict[str, np.ndarray]:
-        """All that are stored, which must include these."""
+    def weights(self, needed: Iterable[str] = ()) -> dict[str, np.ndarray]:
+        """All that are stored, which must include these. The network's names begin with `network.`."""
         import safetensors.numpy
 
         try:
             stored = safetensors.numpy.load((self.path / WEIGHTS).read_bytes())
             return {name: stored[name] for name in needed} | stored
         except (safetensors.SafetensorError, KeyError) as error:
-            raise UserError(f"{self.path / WEIGHTS}: damaged, or the weights of another network ({error})") from None
+            raise UserError(f"{self.path / WEIGHTS}: truncated, damaged or another network's ({error})") from None
 
     def facts(self) -> dict[str, Any]:
-        """What the model is and what it expects, as JSON values. Who it was trained on stays private."""
-        return self.description.model_dump(mode="json", exclude={"speakers"})
+        """What the model is and what it expects, as JSON values."""
+        return self.description.model_dump(mode="json")
 
     def extras(self) -> dict[str, Any]:
         """Likewise, for what the directory holds beyond the network and its front end."""

@@ -4,14 +4,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import safetensors.torch
 import torch
-from torch.nn.utils.rnn import pad_sequence
 
 from subtools.errors import UserError
 from subtools.inference.model import WEIGHTS, Model
 
 BATCH_FRAMES = 50_000  # With the padding.
+LEAST_FILL = 0.7  # The share of a batch's length that each of its inputs has.
 
 
 def cuda_device(gpu: int) -> torch.device:
@@ -24,24 +23,23 @@ class TorchEngine:
     def __init__(self, model: Model, device: torch.device, bf16: bool) -> None:
         self._device, self._bf16 = device, bf16
         self._network = model.untrained_network()
+        names = list(self._network.state_dict())
+        stored = model.weights(f"network.{name}" for name in names)
         try:
-            weights = safetensors.torch.load((model.path / WEIGHTS).read_bytes())
-            torch.nn.ModuleDict({"network": self._network}).load_state_dict(
-                {name: value for name, value in weights.items() if name.startswith("network.")}
-            )
-        except (safetensors.SafetensorError, RuntimeError) as error:
-            raise UserError(f"{model.path / WEIGHTS}: truncated or damaged ({error})") from None
+            self._network.load_state_dict({name: torch.tensor(stored[f"network.{name}"]) for name in names})
+        except RuntimeError as error:
+            raise UserError(f"{model.path / WEIGHTS}: the weights of another network ({error})") from None
         self._network.to(device).eval()
 
     @torch.inference_mode()
     def __call__(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
+        """The host waits once, at the end, so it pads each batch while the device works on those before."""
         order = sorted(range(len(inputs)), key=lambda index: -len(inputs[index]))
         outputs = []
-        for batch in _batches([torch.from_numpy(inputs[index]) for index in order]):
-            lengths = torch.tensor([len(frames) for frames in batch], device=self._device)
+        for batch in batches([inputs[index] for index in order]):
             with torch.autocast(self._device.type, torch.bfloat16, enabled=self._bf16):
-                outputs.append(self._network(pad_sequence(batch, batch_first=True).to(self._device), lengths))
-        return torch.cat(outputs).cpu().numpy()[np.argsort(order)]
+                outputs.append(self._network(*self._padded(batch)))
+        return torch.cat(outputs).float().cpu().numpy()[np.argsort(order)]
 
     @torch.inference_mode()
     def advance(self, feats: np.ndarray, ivectors: np.ndarray, state: list[Any]) -> tuple[np.ndarray, list[Any]]:
@@ -51,9 +49,19 @@ class TorchEngine:
             outputs, state = self._network(*inputs, state)
         return outputs[0].float().cpu().numpy(), state
 
+    def _padded(self, batch: list[np.ndarray]) -> list[torch.Tensor]:
+        """The frames and their lengths. numpy fills them in, since torch would start a thread on every core."""
+        is_pinned = self._device.type == "cuda"
+        frames = torch.empty(len(batch), *batch[0].shape, pin_memory=is_pinned)
+        for row, one in zip(frames.numpy(), batch):
+            row[: len(one)], row[len(one) :] = one, 0
+        lengths = torch.tensor([len(one) for one in batch], pin_memory=is_pinned)
+        return [tensor.to(self._device, non_blocking=True) for tensor in (frames, lengths)]
 
-def _batches(longest_first: list[torch.Tensor]) -> Iterator[list[torch.Tensor]]:
+
+def batches(longest_first: list[np.ndarray]) -> Iterator[list[np.ndarray]]:
     while longest_first:
-        size = max(1, BATCH_FRAMES // len(longest_first[0]))
-        yield longest_first[:size]
-        longest_first = longest_first[size:]
+        longest = len(longest_first[0])
+        fitting = longest_first[: max(1, BATCH_FRAMES // longest)]
+        yield (batch := [frames for frames in fitting if len(frames) >= LEAST_FILL * longest])
+        longest_first = longest_first[len(batch) :]

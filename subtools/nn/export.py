@@ -11,8 +11,9 @@ from torch import nn
 from subtools.nn.tdnnf import Tdnnf
 
 
-def save_weights(module: nn.Module, path: Path) -> None:
-    path.write_bytes(safetensors.torch.save({name: value.contiguous() for name, value in module.state_dict().items()}))
+def save_weights(modules: dict[str, nn.Module], path: Path) -> None:
+    weights = nn.ModuleDict(modules).state_dict()
+    path.write_bytes(safetensors.torch.save({name: value.contiguous() for name, value in weights.items()}))
 
 
 def export_onnx(

@@ -19,7 +19,6 @@ from subtools.features.frontend import FrontEnd
 from subtools.features.options import FeatureOptions
 from subtools.features.vad import EnergyVad
 from subtools.files import digest, read_text, staged, write_json
-from subtools.inference.model import GRAPH, WEIGHTS
 from subtools.ivector.extractor import Extractor
 from subtools.nnet3.beside import check_subsampling, read_cmvn
 from subtools.nnet3.nnet import POOLING, SUPPORTED, Nnet
@@ -67,13 +66,10 @@ def _speaker_model(nnet: Nnet, source: Path, folder: Path, frontend: FrontEnd) -
     with located(source):
         config, weights, longest = convert_xvector(nnet)
 
-    from subtools.nn.networks import export_network, speaker_network
+    from subtools.nn.networks import speaker_network
 
-    network = _saved(speaker_network(frontend.features.dim, config), weights, source, folder)
-    export_network(network, frontend.features.dim, config, folder / GRAPH)
-    model = SpeakerModel.describe(
-        folder, frontend.model_dump(), frontend=frontend, network=config, speakers=(), longest_piece=longest
-    )
+    network = _loaded(speaker_network(frontend.features.dim, config), weights, source)
+    model = SpeakerModel.write(folder, {"network": network}, frontend, config, speakers=(), longest_piece=longest)
     Backend(np.zeros(config.embedding_dim, np.float32)).save(model)
     return f"x-vectors of dimension {config.embedding_dim}, {'with' if frontend.vad else 'without'} VAD"
 
@@ -108,14 +104,10 @@ def _asr_model(nnet: Nnet, source: Path, folder: Path, frontend: asr_frontend.Fr
     if graph:
         _convert_graph(nnet, source, graph, folder / "graph", outputs)
 
-    from subtools.nn.export import export_stream
     from subtools.nn.tdnnf import Tdnnf
 
     network = Tdnnf(frontend.config.features.dim, frontend.ivector_dim, outputs, config)
-    _saved(network, weights, source, folder)
-    export_stream(network, folder / GRAPH)
-    frontend.write(folder)
-    AsrModel.describe(folder, frontend.id, frontend=frontend.config, network=config, outputs=outputs)
+    AsrModel.write(folder, _loaded(network, weights, source), frontend, outputs)
     return (
         f"a TDNN-F with {len(config.strides)} layers of {config.dim} and {outputs} outputs; "
         f"{frontend.config.cmvn.type if frontend.config.cmvn else 'no'} CMVN, {'with' if graph else 'without'} a graph"
@@ -164,14 +156,11 @@ def _convert_graph(nnet: Nnet, source: Path, graph: Path, folder: Path, outputs:
         raise UserError(str(error).replace(str(folder), str(path.parent))) from None
 
 
-def _saved(network: "nn.Module", weights: Weights, source: Path, folder: Path) -> "nn.Module":
+def _loaded(network: "nn.Module", weights: Weights, source: Path) -> "nn.Module":
     import torch
-
-    from subtools.nn.export import save_weights
 
     tensors = {name: torch.tensor(value, dtype=torch.float32) for name, value in weights.items()}
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
         raise UserError(f"{source}: damaged; its values are too large for single precision")
     network.load_state_dict(tensors)
-    save_weights(torch.nn.ModuleDict({"network": network}), folder / WEIGHTS)
     return network

@@ -1,4 +1,4 @@
-"""Extracting embeddings, and reading them back for the model that made them."""
+"""Extracting embeddings."""
 
 import itertools
 import logging
@@ -11,11 +11,10 @@ import numpy as np
 
 from subtools.data.archives import ArchiveWriter
 from subtools.data.directory import DataDir
-from subtools.data.fanout import Result, record_beside
+from subtools.data.fanout import Result
 from subtools.data.rows import Rows
-from subtools.data.tables import read_table, write_table
-from subtools.data.vectors import load_vectors
-from subtools.errors import UserError, examples, located
+from subtools.data.tables import write_table
+from subtools.errors import UserError
 from subtools.features.fanout import fan_out_features
 from subtools.features.frontend import TABLES
 from subtools.inference.devices import Devices, Precision
@@ -23,7 +22,7 @@ from subtools.inference.engines import load_engine
 from subtools.jobs.dispatch import Jobs
 from subtools.options import Options
 from subtools.speaker.model import SpeakerModel
-from subtools.speaker.speeds import at_speed, without_speed
+from subtools.speaker.speeds import at_speed
 
 FRAMES_AT_ONCE = 100_000  # Gathered before the engine is called, so that a GPU can batch them by length.
 
@@ -111,19 +110,3 @@ def _embed_job(data: DataDir, out: Path, settings: EmbedSettings) -> dict[str, R
         for (utt, key, notes), embedding in embedder.embed(keyed):
             results.setdefault(utt, {"copies": {}, "notes": notes})["copies"][key] = archive.write(key, embedding)
     return results
-
-
-def read_embeddings(model: SpeakerModel, folder: Path, ids: Sequence[str]) -> np.ndarray:
-    """(ids, dim) from `folder/xvector.scp`. Those of another tool, which carry no record, get a dimension check."""
-    scp = folder if folder.suffix == ".scp" else folder / "xvector.scp"
-    entries = read_table(scp)
-    if missing := [key for key in ids if key not in entries]:
-        hint = "; for other speeds, give `embed` the same --config" if without_speed(missing[0]) != missing[0] else ""
-        raise UserError(f"{scp}: no embedding for {examples(missing)}{hint}")
-
-    def check(archive: str) -> None:
-        if (record := record_beside(archive)) and record.get("model_id") != model.description.id:
-            raise UserError(f"the embedding is from another model than {model.path}; extract it again")
-
-    with located(scp):
-        return load_vectors(ids, [entries[key] for key in ids], model.description.network.embedding_dim, check)

@@ -12,7 +12,7 @@ from subtools.data.directory import DataDir
 from subtools.data.trials import read_trials
 from subtools.errors import UserError, examples, located
 from subtools.speaker.backend import Backend, BackendOptions
-from subtools.speaker.embed import read_embeddings
+from subtools.speaker.embeddings import read_embeddings
 from subtools.speaker.model import SpeakerModel
 from subtools.speaker.scores import score_trials
 from subtools.speaker.speeds import at_speed, without_speed

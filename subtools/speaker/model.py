@@ -1,9 +1,10 @@
 """A speaker model's directory."""
 
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
 from subtools.features.frontend import FrontEnd
-from subtools.inference.model import Description, Model
+from subtools.inference.model import GRAPH, WEIGHTS, Description, Model
 from subtools.nn.config import SpeakerNetworkConfig
 
 
@@ -22,9 +23,21 @@ class SpeakerDescription(Description):
 class SpeakerModel(Model[SpeakerDescription]):
     task, schema = "speaker", SpeakerDescription
 
+    @classmethod
+    def write(
+        cls, path: Path, modules: dict[str, Any], frontend: FrontEnd, network: SpeakerNetworkConfig, **fields: object
+    ) -> Self:
+        """`modules` are torch's: the `network`, and perhaps a `head`. The back end is left to the caller."""
+        from subtools.nn.export import save_weights
+        from subtools.nn.networks import export_network
+
+        save_weights(modules, path / WEIGHTS)
+        export_network(modules["network"], frontend.features.dim, network, path / GRAPH)
+        return cls._complete(path, frontend.model_dump(), frontend=frontend, network=network, **fields)
+
     def facts(self) -> dict[str, Any]:
         facts = super().facts()
-        del facts["earlier_speakers"]
+        del facts["speakers"], facts["earlier_speakers"]  # Who it was trained on stays private.
         facts["network"]["context"] = self.description.network.context
         return facts
 

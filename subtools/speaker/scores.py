@@ -12,7 +12,7 @@ from subtools.data.trials import Trials
 from subtools.errors import UserError, examples
 from subtools.files import staged
 from subtools.speaker.backend import Backend
-from subtools.speaker.embed import read_embeddings
+from subtools.speaker.embeddings import read_embeddings
 from subtools.speaker.model import SpeakerModel
 from subtools.speaker.plda import run_means
 

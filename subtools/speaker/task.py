@@ -8,11 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from subtools.inference.model import GRAPH, WEIGHTS
 from subtools.nn.config import OwnNetworkConfig
-from subtools.nn.export import save_weights
 from subtools.nn.heads import Head
-from subtools.nn.networks import check_own_network, export_network, speaker_network
+from subtools.nn.networks import check_own_network, speaker_network
 from subtools.nn.tdnnf import constrain
 from subtools.nn.xvector import Xvector
 from subtools.speaker.backend import Backend
@@ -80,13 +78,11 @@ class SpeakerTask:
 
     def write_model(self, folder: Path) -> None:
         config, frontend, natural = self.config, self.examples.frontend, self.examples.natural(held_out=False)
-        save_weights(self.classifier.cpu(), folder / WEIGHTS)
-        export_network(self.classifier.network, frontend.features.dim, config.network, folder / GRAPH)
-        model = SpeakerModel.describe(
+        model = SpeakerModel.write(
             folder,
-            frontend.model_dump(),
-            frontend=frontend,
-            network=config.network,
+            dict(self.classifier.cpu().named_children()),
+            frontend,
+            config.network,
             speakers=self.examples.speakers,
             earlier_speakers=self._earlier_speakers,
         )

@@ -55,7 +55,8 @@ def test_refusals(recogniser, model):
     for name in ("network.onnx", "model.json", "graph/HCLG.fst"):
         assert "a part of the model" in refused("model", "export", "copy", f"copy/{name}")
     assert snapshot("copy") == snapshot(model)
-    assert "did you mean" in refused("model", "info", recogniser / "exp")
+    assert subtools("model", "info", recogniser / "exp") == subtools("model", "info", model)
+    assert "import-kaldi" in refused("model", "info", "chain/final.mdl")
     for name in ("weights.safetensors", "network.onnx"):
         Path("copy", name).write_bytes((model / name).read_bytes()[:1000])
         assert f"{name}: truncated" in refused("model", "info", "copy")

@@ -1,0 +1,156 @@
+"""The rewritten graphs, against onnxruntime on the plain ones."""
+
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import torch
+from helpers import relative_rms
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from onnx import helper, numpy_helper
+
+from subtools.inference.int8 import quantised
+from subtools.inference.torch_engine import BATCH_FRAMES, LEAST_FILL, batches
+from subtools.nn.config import EcapaConfig, ResnetConfig, TdnnfConfig, XvectorConfig
+from subtools.nn.export import export_stream
+from subtools.nn.networks import export_network, speaker_network
+from subtools.nn.tdnnf import Tdnnf
+
+DIM = 12
+STEPS = ("product", "relu", "norm", "shift", "factor", "add", "multiply", "halves", "reverse", "tanh", "mean")
+
+
+def run(graph, *inputs):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(graph, options)
+    return session.run(None, dict(zip((one.name for one in session.get_inputs()), inputs)))
+
+
+def operators(graph):
+    return Counter(node.op_type for node in onnx.load_from_string(graph).graph.node)
+
+
+def noise(*shape):
+    return np.random.default_rng(shape).standard_normal(shape, np.float32)
+
+
+def random_graph(steps, rng):
+    """Each step reads the tensor before it, and perhaps an earlier one. All are (1, time, DIM)."""
+    nodes, constants, tensors = [], [], ["frames"]
+
+    def apply(operator, *inputs, **options):
+        names = [one if isinstance(one, str) else f"c{len(nodes)}_{place}" for place, one in enumerate(inputs)]
+        for name, one in zip(names, inputs):
+            if not isinstance(one, str):
+                constants.append(numpy_helper.from_array(np.array(one, "q" if isinstance(one, list) else "f"), name))
+        nodes.append(helper.make_node(operator, names, [f"t{len(nodes)}"], **options))
+        return nodes[-1].output[0]
+
+    def factors():
+        return rng.uniform(0.5, 1.5, DIM) * rng.choice([1, -1, 0], DIM, p=[0.8, 0.15, 0.05]) ** rng.integers(2)
+
+    for step in ("product", *steps, "product"):
+        last, other = tensors[-1], str(rng.choice(tensors))
+        match step:
+            case "product":
+                last = apply("MatMul", last, rng.normal(0, DIM**-0.5, (DIM, DIM)))
+            case "norm":
+                statistics = (factors(), *rng.normal(0, 0.5, (2, DIM)), rng.uniform(0.5, 2, DIM))
+                flat = apply("BatchNormalization", apply("Flatten", last, axis=2), *statistics)
+                last = apply("Reshape", flat, apply("Shape", last))
+            case "shift":
+                last = apply("Add", rng.normal(0, 0.5, DIM), last)
+            case "factor":
+                last = apply("Mul", last, factors() if rng.integers(2) else 0.66)
+            case "add" | "multiply":
+                last = apply("Add", last, other) if step == "add" else apply("Mul", last, apply("Sigmoid", other))
+            case "halves":
+                halves = (apply("Slice", last, [5], [DIM], [2], [1]), apply("Slice", other, [0], [5], [-1], [1]))
+                last = apply("Concat", *halves, axis=2)
+            case "reverse":
+                last = apply("Slice", last, [-1], [-(2**62)], [int(rng.choice([1, 2]))], [-1])
+            case "mean":
+                last = apply("Add", last, apply("ReduceMean", other, [1]))
+            case _:
+                last = apply(step.title(), last)
+        tensors.append(last)
+    ends = ([helper.make_tensor_value_info(name, 1, [1, "time", DIM])] for name in ("frames", last))
+    graph = helper.make_graph(nodes, "random", *ends, constants)
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=9).SerializeToString()
+
+
+@settings(max_examples=150)
+@given(steps=st.lists(st.sampled_from(STEPS), max_size=10), seed=st.integers(0, 999))
+def test_any_graph_keeps_its_outputs(steps, seed):
+    plain, frames = random_graph(steps, np.random.default_rng(seed)), noise(1, 40, DIM)
+    frames[:, 7] = 0
+    (expected,), (found,) = run(plain, frames), run(quantised(plain, 63), frames)
+    assert np.linalg.norm(found - expected) < 0.05 * max(np.linalg.norm(expected), np.linalg.norm(frames))
+
+
+@torch.no_grad()
+def as_if_trained(network, *inputs):
+    """Batch norms that fit the inputs, with scales of either sign and of zero."""
+    torch.manual_seed(0)
+    for module in network.eval().modules():
+        if isinstance(module, torch.nn.Linear):
+            torch.nn.init.orthogonal_(module.weight)
+        if isinstance(module, torch.nn.BatchNorm1d | torch.nn.BatchNorm2d):
+            module.train().momentum = 1
+            if module.affine:
+                module.weight.uniform_(0.5, 1.5)[:2] = torch.tensor([-1, 0])
+                module.bias.normal_(0, 0.3)
+    network(*inputs)
+    return network.eval()
+
+
+@pytest.mark.parametrize(
+    ("config", "convolutions"),
+    [
+        (XvectorConfig(convolutions=[{"channels": 8}] * 2, layers=[{"dim": 32, "kernel": 3}, {"dim": 32}]), 1),
+        (EcapaConfig(channels=64, dilations=[2], pooled_dim=32), 0),
+        (ResnetConfig(channels=16, blocks=[2, 1]), 7),
+    ],
+    ids=["xvector", "ecapa", "resnet"],
+)
+def test_a_speaker_network_is_rewritten_throughout(config, convolutions):
+    torch.manual_seed(0)
+    varied = torch.tensor(noise(16, 50, DIM) * np.linspace(0.3, 2, 16, dtype="f")[:, None, None])
+    network = as_if_trained(speaker_network(DIM, config), varied)
+    export_network(network, DIM, config, Path("plain.onnx"))
+    graph, frames = quantised(Path("plain.onnx").read_bytes(), 63), noise(1, 90, DIM)
+    assert relative_rms(run(graph, frames)[0], network(torch.tensor(frames)).detach().numpy()) < 0.1
+    counts = operators(graph)
+    assert (counts["QLinearConv"], counts["Conv"]) == (convolutions, bool(convolutions))
+    assert counts["BatchNormalization"] <= 1 and not counts["ReduceMean"] + counts["ReduceSum"]
+
+
+@pytest.mark.parametrize("bypass", [0.66, 0])
+def test_a_stream_carries_its_state_from_piece_to_piece(bypass):
+    config = TdnnfConfig(dim=64, bottleneck=16, prefinal=16, strides=(1, 1, 0, 3), bypass=bypass)
+    feats, ivectors = noise(1, 103, DIM), noise(1, 103, 3)
+    network = as_if_trained(Tdnnf(DIM, 3, 9, config), torch.tensor(feats), torch.tensor(ivectors), [])
+    export_stream(network, Path("plain.onnx"))
+    plain = Path("plain.onnx").read_bytes()
+    graph, inputs = quantised(plain, 63), onnx.load_from_string(plain).graph.input[2:]
+    empty = [np.zeros((1, 0, one.type.tensor_type.shape.dim[2].dim_value), "f") for one in inputs]
+    first, *state = run(graph, feats[:, :40], ivectors[:, :40], *empty)
+    pieces = np.concatenate([first, run(graph, feats[:, 40:], ivectors[:, 40:], *state)[0]], axis=1)
+    np.testing.assert_allclose(pieces, run(graph, feats, ivectors, *empty)[0], atol=1e-4)
+    assert relative_rms(pieces, run(plain, feats, ivectors, *empty)[0]) < 0.1
+    assert operators(graph)["BatchNormalization"] == operators(graph)["Flatten"] == 1  # That of the features.
+
+
+@given(lengths=st.lists(st.integers(1, 60_000), max_size=60))
+def test_batches_for_a_gpu_are_bounded_and_hold_little_padding(lengths):
+    inputs = [range(length) for length in sorted(lengths, reverse=True)]
+    made = list(batches(inputs))
+    assert [one for batch in made for one in batch] == inputs
+    for batch in made:
+        assert len(batch) == 1 or len(batch) * len(batch[0]) <= BATCH_FRAMES
+        assert len(batch[-1]) >= LEAST_FILL * len(batch[0])
