@@ -76,6 +76,16 @@ def repeated(_: Any, value: Any) -> Any:
     return _LANES(value if value == _LANES else types.float32), code
 
 
+@intrinsic
+def larger(_: Any, left: Any, right: Any) -> Any:
+    """`larger(lanes, lanes)`, lane by lane."""
+
+    def code(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">", *values), *values)
+
+    return _LANES(_LANES, _LANES), code
+
+
 def _define(instruction: str, *operators: Any) -> None:
     @intrinsic
     def apply(_: Any, left: Any, right: Any) -> Any:

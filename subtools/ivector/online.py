@@ -9,12 +9,10 @@ from subtools.features.online_cmvn import OnlineCmvn
 from subtools.ivector.extractor import Extractor
 from subtools.ivector.options import ExtractOptions
 from subtools.ivector.posteriors import select
-from subtools.ivector.projection import splice
 from subtools.ivector.solver import estimate
 from subtools.ivector.ubm import powers
 
 BLOCK = 1000  # Frames worked on at a time, which bounds the memory.
-TILE = 48  # Frames in a matrix product.
 
 
 class History(NamedTuple):
@@ -39,7 +37,7 @@ class OnlineIvectors:
         self._linear = history.linear.copy() if history else np.zeros(dim)
         self._count = history.scaled_count if history else 0.0
         self._ivector = np.zeros(dim)
-        self._started, self._done = False, 0
+        self._started = False
         # What waits for its period to be complete: the normalised frames and, if the statistics need them, the raw.
         self._frames = np.zeros((1 if extractor.normalised_stats else 2, 0, extractor.feature_dim), np.float32)
         # Row 0 has only frame 0, so weightless frames fill its period.
@@ -52,7 +50,7 @@ class OnlineIvectors:
         """
         if frames.shape[1] != (dim := self._extractor.feature_dim):
             raise UserError(f"the features have dimension {frames.shape[1]}, but the i-vector extractor takes {dim}")
-        weights = np.ones(len(frames), np.float32) if weights is None else np.broadcast_to(weights, len(frames))
+        weights = np.ones(len(frames), np.float32) if weights is None else weights
         self._weights = np.concatenate([self._weights, weights], dtype=np.float32)
         rows = [np.zeros((0, self._extractor.dim), np.float32)]
         for first in range(0, len(frames), BLOCK):
@@ -87,18 +85,11 @@ class OnlineIvectors:
             return rows
         self._frames, weights, self._weights = frames[:, used:], self._weights[:used], self._weights[used:]
 
-        # Products of one size, with each frame always in the same place, round alike however the input was split.
-        skip, self._done = self._done % TILE, self._done + used
-        padded = np.zeros((len(frames), -(-(skip + used) // TILE) * TILE + context, frames.shape[2]), np.float32)
-        padded[:, skip : skip + used + context] = frames[:, : used + context]
-        spliced = splice(padded, context + 1)
-        tiles = extractor.projection(spliced.reshape(len(spliced), -1, TILE, spliced.shape[2]))
-        scores = extractor.ubm.log_likelihoods(powers(tiles[0]))
-        scores, projected = (array.reshape(-1, array.shape[-1])[skip : skip + used] for array in (scores, tiles[-1]))
-
+        projected = [extractor.projection(kind[: used + context]) for kind in frames]
+        scores = extractor.ubm.log_likelihoods(powers(projected[0]))
         gaussians, shares, log_likelihood = select(scores, options.num_gselect, options.min_post, weights)
         self._count = estimate(
-            projected, gaussians, shares * options.posterior_scale, float(options.max_count), *extractor.tables,
+            projected[-1], gaussians, shares * options.posterior_scale, float(options.max_count), *extractor.tables,
             self._quadratic, self._linear, self._count, self._ivector, rows,
         )  # fmt: skip
         if not np.isfinite(log_likelihood + rows.sum()):

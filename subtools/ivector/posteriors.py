@@ -5,6 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from subtools.kernels import kernel
+from subtools.lanes import LANES, larger, load, repeated, store
+
+LOWEST = np.finfo(np.float32).min
 
 
 class Posteriors(NamedTuple):
@@ -13,35 +16,37 @@ class Posteriors(NamedTuple):
     log_likelihood: float  # Of all the frames, under the Gaussians that were kept.
 
 
-def select(log_likelihoods: np.ndarray, most: int, least: float, weights: np.ndarray | None = None) -> Posteriors:
+def select(scores: np.ndarray, most: int, least: float, weights: np.ndarray | None = None) -> Posteriors:
     """Keep each frame's `most` best Gaussians, less those under `least` of their sum. Shares sum to its weight."""
-    scores = log_likelihoods.reshape(-1, log_likelihoods.shape[-1])
     weights = np.ones(len(scores), np.float32) if weights is None else weights
     gaussians, shares = np.zeros((len(scores), most), np.uint32), np.zeros((len(scores), most), np.float32)
-    return Posteriors(gaussians, shares, _select(scores, scores.max(axis=1), float(least), weights, gaussians, shares))
+    return Posteriors(gaussians, shares, _select(scores, float(least), weights, gaussians, shares))
 
 
 @kernel
-def _select(
-    scores: np.ndarray, bests: np.ndarray, least: float, weights: np.ndarray, gaussians: np.ndarray, shares: np.ndarray
-) -> float:
+def _select(scores: np.ndarray, least: float, weights: np.ndarray, gaussians: np.ndarray, shares: np.ndarray) -> float:
     most, log_likelihood = shares.shape[1], 0.0
+    peaks = np.empty(LANES, np.float32)
     for time in range(len(scores)):
         if weights[time] == 0:
             continue
         row, chosen, share = scores[time], gaussians[time], shares[time]
+        best = _find_peaks(row, peaks)
         floor = min(least / weights[time], 0.99)  # As in Kaldi, a frame of little weight keeps fewer.
-        cutoff, count = np.float32(bests[time] + np.log(max(floor, 1e-30))), 0
-        for gaussian in range(len(row)):
-            if row[gaussian] >= cutoff and (count < most or row[gaussian] > share[most - 1]):
-                place, count = min(count, most - 1), min(count + 1, most)
-                while place and share[place - 1] < row[gaussian]:
-                    share[place], chosen[place] = share[place - 1], chosen[place - 1]
-                    place -= 1
-                share[place], chosen[place] = row[gaussian], gaussian
+        cutoff, count = np.float32(best + np.log(max(floor, 1e-30))), 0
+        for lane in range(LANES):
+            if peaks[lane] < cutoff:
+                continue
+            for gaussian in range(lane, len(row), LANES):
+                if row[gaussian] >= cutoff and (count < most or row[gaussian] > share[most - 1]):
+                    place, count = min(count, most - 1), min(count + 1, most)
+                    while place and share[place - 1] < row[gaussian]:
+                        share[place], chosen[place] = share[place - 1], chosen[place - 1]
+                        place -= 1
+                    share[place], chosen[place] = row[gaussian], gaussian
         total = 0.0
         for place in range(count):
-            share[place] = np.exp(share[place] - bests[time])
+            share[place] = np.exp(share[place] - best)
             total += share[place]
         floor *= total
         while count > 1 and share[count - 1] < floor:
@@ -50,8 +55,23 @@ def _select(
             share[count] = 0
         for place in range(count):
             share[place] *= weights[time] / total
-        log_likelihood += bests[time] + np.log(total)
+        log_likelihood += best + np.log(total)
     return log_likelihood
+
+
+@kernel
+def _find_peaks(row: np.ndarray, peaks: np.ndarray) -> float:
+    """Set `peaks[i]` to the largest of `row[i::LANES]`, and return the largest of all."""
+    whole, largest = len(row) - len(row) % LANES, repeated(LOWEST)
+    for first in range(0, whole, LANES):
+        largest = larger(largest, load(row, first))
+    store(peaks, 0, largest)
+    for lane in range(len(row) - whole):
+        peaks[lane] = max(peaks[lane], row[whole + lane])
+    best = LOWEST
+    for lane in range(LANES):
+        best = max(best, peaks[lane])
+    return best
 
 
 @kernel

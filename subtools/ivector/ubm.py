@@ -9,6 +9,7 @@ import numpy as np
 
 from subtools.data.objects import encode_object, open_object
 from subtools.errors import UserError
+from subtools.ivector.projection import Projection
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,22 +44,22 @@ class Ubm:
 
     def encode(self) -> bytes:
         return encode_object(
-            "<DiagGMM>", "<GCONSTS>", self._coefficients[0], "<WEIGHTS>", self.weights,
+            "<DiagGMM>", "<GCONSTS>", self._scores.matrix[:, 0], "<WEIGHTS>", self.weights,
             "<MEANS_INVVARS>", self.means_invvars, "<INV_VARS>", self.inv_vars, "</DiagGMM>",
         )  # fmt: skip
 
     def log_likelihoods(self, frame_powers: np.ndarray) -> np.ndarray:
-        """(..., Gaussians), with the weights, from the `powers` of the frames."""
-        return frame_powers @ self._coefficients
+        """(time, Gaussians), with the weights, from the `powers` of the frames."""
+        return self._scores(frame_powers)
 
     @cached_property
-    def _coefficients(self) -> np.ndarray:
+    def _scores(self) -> Projection:
         linear, inv_vars = self.means_invvars.astype(float), self.inv_vars.astype(float)
         at_zero = (np.log(inv_vars / (2 * np.pi)) - linear**2 / inv_vars).sum(axis=1) / 2
         constants = np.log(self.weights.clip(1e-37)) + at_zero
-        return np.vstack([constants, linear.T, -inv_vars.T / 2]).astype(np.float32, order="C")
+        return Projection(np.column_stack([constants, linear, -inv_vars / 2, np.zeros(len(linear))]).astype(np.float32))
 
 
 def powers(frames: np.ndarray) -> np.ndarray:
-    """(..., 1 + 2 dim): one, the frame, and its square. Log-likelihoods and statistics are linear in these."""
-    return np.concatenate([np.ones_like(frames[..., :1]), frames, frames * frames], axis=-1)
+    """(time, 1 + 2 dim): one, the frame, and its square. Log-likelihoods and statistics are linear in these."""
+    return np.concatenate([np.ones((len(frames), 1), frames.dtype), frames, frames * frames], axis=1)
