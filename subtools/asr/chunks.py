@@ -44,11 +44,14 @@ class NetworkStream:
         self._done = 0  # Outputs.
         self._state: list[np.ndarray] = []
 
-    def accept(self, inputs: Inputs, wait: bool = False) -> np.ndarray:
-        """The (time, outputs) of the chunks that these inputs complete. With `wait`, they come with the next call's."""
-        self._kept = kept = Inputs.join([self._kept, inputs]) if self._kept else inputs
-        if wait:
-            return self._no_outputs
+    def keep(self, inputs: Inputs) -> Inputs:
+        """Take inputs whose outputs can come with the next call's. Returns all that are kept."""
+        self._kept = Inputs.join([self._kept, inputs]) if self._kept else inputs
+        return self._kept
+
+    def accept(self, inputs: Inputs) -> np.ndarray:
+        """The (time, outputs) of the chunks that these inputs complete."""
+        kept = self.keep(inputs)
         ready = self._dropped + min(len(kept.feats), len(kept.ivectors) * self._period)
         possible = math.ceil((ready - self._right) / self._step)
         outputs = self._advance(kept, possible - possible % self._least)

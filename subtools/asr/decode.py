@@ -53,10 +53,10 @@ def compute(network: Network, path: Path, out: Path, jobs: Jobs) -> None:
 
 
 def decode(network: Network, path: Path, out: Path, jobs: Jobs, graph: Path, search: dict[str, float | None]) -> None:
-    from subtools.asr.search import SearchOptions
+    from subtools.asr.search import SearchOptions, graph_folder
 
     SearchOptions().updated(**search)  # Refuses a bad one before any job starts.
-    files = sorted((graph.parent if graph.is_file() else graph).glob("*"))
+    files = sorted(graph_folder(graph).glob("*"))
     stamps = {file.name: (file.stat().st_size, file.stat().st_mtime_ns) for file in files if file.is_file()}
     settings = DecodeSettings(**dict(network), graph=graph.absolute(), graph_stamps=stamps, search=search)
     output = _run(_decode_job, path, settings, out, "decode", jobs)

@@ -63,8 +63,8 @@ class Inputs(NamedTuple):
 
     def at(self, times: np.ndarray, period: int) -> tuple[np.ndarray, np.ndarray]:
         """A frame and an i-vector for each time, in training and decoding alike. The edge frames are repeated."""
-        times = times.clip(0, len(self.feats) - 1)
-        return self.feats[times], self.ivectors[times // period]
+        times = np.minimum(np.maximum(times, 0), len(self.feats) - 1)  # Several times as fast as `clip`.
+        return self.feats.take(times, axis=0), self.ivectors.take(times // period, axis=0)
 
 
 class Speaker(NamedTuple):

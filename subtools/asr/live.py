@@ -50,7 +50,7 @@ class Recogniser:
         """Those of a file or of samples, each as soon as it is known."""
         if channel and not isinstance(sound, str | os.PathLike) and np.ndim(sound) < 2:
             raise UserError(f"no channel {channel}; the samples have only one")
-        features, recognition = self.begin(Speaker())
+        features, recognition = self.begin(Speaker(), is_live=False)
         for block in sound_blocks(sound, rate, self.rate, self.channel if channel is None else channel):
             yield from recognition.accept(features.accept(block).frames)
         yield from recognition.finish(features.finish().frames)
@@ -58,9 +58,10 @@ class Recogniser:
     def transcribe(self, sound: Sound, rate: float | None = None, channel: int | None = None) -> str:
         return " ".join(segment.text for segment in self.segments(sound, rate, channel))
 
-    def begin(self, speaker: Speaker) -> tuple[FeatureStream, Recognition]:
+    def begin(self, speaker: Speaker, is_live: bool) -> tuple[FeatureStream, Recognition]:
         """The streams for one utterance."""
-        return FeatureStream(self.extractor), Recognition(self.model, self.engine, self.graph, ChunkOptions(), speaker)
+        recognition = Recognition(self.model, self.engine, self.graph, ChunkOptions(), speaker, is_live)
+        return FeatureStream(self.extractor), recognition
 
 
 class Stream:
@@ -80,7 +81,7 @@ class Stream:
 
     def current(self) -> str:
         """The words after the last segment. More audio may revise them."""
-        return self._recognition.partial()
+        return self._recognition.current()
 
     def partial(self) -> str:
         """The utterance's text so far."""
@@ -96,7 +97,7 @@ class Stream:
 
     def _begin(self) -> None:
         self._samples = SampleStream(self._recogniser.rate, self._recogniser.channel)
-        self._features, self._recognition = self._recogniser.begin(self.speaker)
+        self._features, self._recognition = self._recogniser.begin(self.speaker, is_live=True)
         self._waiting: list[np.ndarray] = []
         self._count = 0
         self._segments: list[Segment] = []

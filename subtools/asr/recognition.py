@@ -23,10 +23,17 @@ class Recognition:
     """
 
     def __init__(
-        self, model: AsrModel, engine: Engine, graph: Graph, chunks: ChunkOptions, speaker: Speaker | None = None
+        self,
+        model: AsrModel,
+        engine: Engine,
+        graph: Graph,
+        chunks: ChunkOptions,
+        speaker: Speaker | None = None,
+        is_live: bool = False,
     ) -> None:
+        """Unless it `is_live`, frames are gathered for larger steps, and segments come up to REVIEW frames later."""
         self.speaker = speaker or Speaker()  # After `finish`: where the speaker's next utterance starts from.
-        self._model, self._engine, self._graph, self._chunks = model, engine, graph, chunks
+        self._model, self._engine, self._graph, self._chunks, self._is_live = model, engine, graph, chunks, is_live
         features = model.description.frontend.features
         self._shift = features.shift / features.sample_frequency
         self._sounds = SoundFinder(model.frontend)
@@ -38,9 +45,9 @@ class Recognition:
         """The segments that the next raw (time, dim) frames end."""
         return [segment for stretch in self._sounds.accept(frames) for segment in self._advance(*stretch)]
 
-    def partial(self) -> str:
+    def current(self) -> str:
         """The words after the last segment."""
-        return self._chain.segmenter.partial() if self._chain else ""
+        return self._chain.segmenter.current() if self._chain else ""
 
     def finish(self, frames: np.ndarray | None = None) -> list[Segment]:
         """Giving the last frames here spares a call of the network."""
@@ -60,7 +67,7 @@ class Recognition:
         elif gap:
             self._gaps.append((self._given, time - self._given))
         self._given += len(frames)
-        return segments + self._timed(self._chain.accept(frames, is_last))
+        return segments + self._timed(self._chain.accept(frames, is_last or not self._is_live))
 
     def _end_chain(self) -> list[Segment]:
         if not (chain := self._chain):
@@ -92,33 +99,36 @@ class Chain:
         self.speaker, self.segmenter = speaker, segmenter
         self._frontend, self._network, self._inputs = frontend, network, FrontEndStream(frontend, speaker)
         self._review_every = -(-REVIEW // frontend.config.period) * frontend.config.period
-        self._since_review, self._has_spoken = 0, False
+        self._room, self._has_spoken = self._review_every, False  # The frames until the next review.
+        self._held = np.zeros((0, frontend.config.features.dim), np.float32)
 
-    def accept(self, frames: np.ndarray, is_last: bool) -> list[Segment]:
-        """A call of the network costs almost as much for one frame as for twenty, so a piece gets one if it can."""
-        segments, has_run = [], False
+    def accept(self, frames: np.ndarray, can_wait: bool) -> list[Segment]:
+        """A step costs almost as much for one frame as for twenty. With `can_wait`, there is one for each review."""
+        frames, segments, has_run = np.concatenate([self._held, frames]), [], False
         while len(frames):
-            if self._since_review == self._review_every:
-                self._since_review = 0
-                if self._has_spoken or self.segmenter.is_idle():
-                    self._network.accept(self._inputs.finish(), wait=True)
-                    self._adapt()
-            room = self._review_every - self._since_review
-            head, frames = frames[:room], frames[room:]
-            wait = len(head) < room and (is_last or (has_run and len(head) < FEW))
-            ended = self.segmenter.accept(self._network.accept(self._inputs.accept(head), wait))
+            if not self._room:
+                self._review()
+            if len(frames) < self._room and (can_wait or (has_run and len(frames) < FEW)):
+                break
+            head, frames = frames[: self._room], frames[self._room :]
+            ended = self.segmenter.accept(self._network.accept(self._inputs.accept(head)))
             segments += ended
             self._has_spoken |= bool(ended)
-            self._since_review, has_run = self._since_review + len(head), True
+            self._room, has_run = self._room - len(head), True
+        self._held = frames
         return segments
 
     def finish(self) -> list[Segment]:
-        self._network.accept(self._inputs.finish(), wait=True)
+        self._network.keep(self._inputs.accept(self._held))
+        self._network.keep(self._inputs.finish())
         segments = self.segmenter.accept(self._network.finish()) + self.segmenter.finish()
-        self._has_spoken |= bool(segments)
-        self._adapt()
+        if self._has_spoken or segments:
+            self.speaker = self._inputs.speaker
         return segments
 
-    def _adapt(self) -> None:
-        self.speaker = self._inputs.speaker if self._has_spoken else self.speaker
-        self._inputs, self._has_spoken = FrontEndStream(self._frontend, self.speaker), False
+    def _review(self) -> None:
+        self._room = self._review_every
+        if self._has_spoken or self.segmenter.is_idle():
+            self._network.keep(self._inputs.finish())
+            self.speaker = self._inputs.speaker if self._has_spoken else self.speaker
+            self._inputs, self._has_spoken = FrontEndStream(self._frontend, self.speaker), False

@@ -1,7 +1,5 @@
 """Beam search through kaldi-decoder, as a stream."""
 
-import logging
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,22 +10,18 @@ import kaldifst
 import numpy as np
 from pydantic import Field
 
-from subtools.asr import wer
 from subtools.asr.biphones import outputs_id
 from subtools.asr.fsts import Fst
 from subtools.asr.lang import RESERVED
 from subtools.data.tables import parse_table
-from subtools.errors import UserError, located
+from subtools.errors import UserError
 from subtools.files import check_format, read_json, read_text, write_json
 from subtools.options import Options
-
-logger = logging.getLogger(__name__)
 
 FORMAT = 1
 FST, WORDS, RECORD = "HCLG.fst", "words.txt", "graph.json"
 MIN_ACTIVE = 200
-LM_WEIGHTS = (0.4, 0.55, 0.7, 0.85, 1.0, 1.2, 1.4, 1.7, 2.0, 2.5)
-PENALTIES = (-2.0, -1.0, -0.5, 0.0, 0.5, 1.0, 2.0, 3.0, 4.0)
+KALDIS = "a model of Kaldi's gets its own from `subtools model import-kaldi --graph`"
 
 
 class SearchOptions(Options):
@@ -66,8 +60,13 @@ class Record(Options):
         write_json(folder / RECORD, self.model_dump())
 
 
-def store_options(folder: Path, **options: float | None) -> None:
-    record = Record.read(folder)
+def graph_folder(path: Path) -> Path:
+    """A graph is named by its folder or by its FST."""
+    return path.parent if path.is_file() else path
+
+
+def store_options(graph: Path, **options: float | None) -> None:
+    record = Record.read(folder := graph_folder(graph))
     record.model_copy(update={"search": record.search.updated(**options)}).write(folder)
 
 
@@ -87,19 +86,20 @@ class Graph:
     silence: frozenset[int] = frozenset()
 
     @classmethod
-    def read(cls, folder: Path, model: Path | None, num_outputs: int, **overrides: float | None) -> Self:
+    def read(cls, graph: Path, model: Path | None, num_outputs: int, **overrides: float | None) -> Self:
         """Load a graph folder, or its HCLG.fst, and check it against the network. kaldi-decoder checks nothing."""
-        folder, path = (folder.parent, folder) if folder.is_file() else (folder, folder / FST)
+        folder = graph_folder(graph)
+        path = folder / FST if folder == graph else graph
         record = Record.read(folder)
         if not (path.exists() and record.complete):
-            raise UserError(f"{folder}: no decoding graph; `subtools asr graph` makes one")
+            raise UserError(f"{folder}: no decoding graph; `subtools asr graph` makes one, and {KALDIS}")
         if model and record.outputs and record.outputs != outputs_id(model):
             raise UserError(f"{folder}: made for a model with other outputs than {model}; run `subtools asr graph`")
         options, fst, words = record.search.updated(**overrides), Fst.read(path), read_symbols(folder / WORDS)
         if (label := fst.arcs["input"].view("<u4").max(initial=0)) > num_outputs:
             raise UserError(
                 f"{path}: has the input label {label}, but the network has {num_outputs} outputs; "
-                "label k must stand for output k - 1, not for a transition-id"
+                f"label k must stand for output k - 1, not for a transition-id; {KALDIS}"
             )
         labels = fst.arcs["output"][fst.arcs["output"] != 0]
         if len(unnamed := labels[~np.isin(labels, list(words))]):
@@ -129,6 +129,7 @@ class Graph:
 class BestPath(NamedTuple):
     labels: list[int]  # One for each frame.
     words: list[str]
+    cost: float
 
 
 class Search:
@@ -153,50 +154,17 @@ class Search:
         scaled = np.divide(outputs, self._graph.options.lm_weight, dtype=np.float32)
         self._decoder.advance_decoding(kaldi_decoder.DecodableCtc(scaled, self._decoder.num_frames_decoded()))
 
-    def best(self) -> BestPath:
+    def best(self, use_final_costs: bool = True) -> BestPath:
         """The best path so far that ends a sentence, or if the beam holds none, the best of all."""
-        labels, words, _ = self._trace(use_final_probs=True)
-        return BestPath(labels, [self._graph.words[word] for word in words])
-
-    def can_end(self) -> bool:
-        """Whether that path ends a sentence."""
-        return self._trace(True)[2] - self._trace(False)[2] < 0.99 * self._graph.options.beam
-
-    def _trace(self, use_final_probs: bool) -> tuple[list[int], list[int], float]:
-        found, path = self._decoder.get_best_path(use_final_probs)
+        found, path = self._decoder.get_best_path(use_final_costs)
         if not (found and self._decoder.num_frames_decoded()):
-            return [], [], 0.0
+            return BestPath([], [], 0.0)
         _, labels, words, weight = kaldifst.get_linear_symbol_sequence(path)
-        return labels, words, weight.value1 + weight.value2
+        return BestPath(labels, [self._graph.words[word] for word in words], weight.value1 + weight.value2)
 
-
-def tune(
-    graph: Graph, outputs: Mapping[str, np.ndarray], references: Mapping[str, str], characters: bool = False
-) -> SearchOptions:
-    """The LM weight and penalty with the fewest errors, by scanning each in turn. Ties go to those nearest 1 and 0."""
-    references = {utt: references[utt] for utt in outputs}
-    rates: dict[tuple[float, float], float] = {}
-
-    def rank(point: tuple[float, float]) -> tuple[float, float]:
-        if point not in rates:
-            trial = replace(graph, options=graph.options.updated(lm_weight=point[0], insertion_penalty=point[1]))
-            hypotheses = {}
-            for utt, matrix in outputs.items():
-                with located(f"utterance {utt}"):
-                    hypotheses[utt] = " ".join(trial.decode(matrix))
-            rates[point] = wer.count_errors(references, hypotheses, characters).rate
-        return rates[point], abs(point[0] - 1) + abs(point[1]) / 4
-
-    best, before = (1.0, 0.0), None
-    while best != before:
-        before = best
-        best = min([best, *((weight, best[1]) for weight in LM_WEIGHTS)], key=rank)
-        best = min([best, *((best[0], penalty) for penalty in PENALTIES)], key=rank)
-    logger.info(
-        f"LM weight {best[0]:g} and insertion penalty {best[1]:g} give {'CER' if characters else 'WER'} "
-        f"{rates[best]:.2f}% on {len(outputs)} utterances; 1 and 0 give {rates[1.0, 0.0]:.2f}%"
-    )
-    return graph.options.updated(lm_weight=best[0], insertion_penalty=best[1])
+    def can_end(self, best: BestPath) -> bool:
+        """Whether the path that `best` has just given ends a sentence."""
+        return best.cost - self.best(use_final_costs=False).cost < 0.99 * self._graph.options.beam
 
 
 def read_symbols(path: Path) -> dict[int, str]:

@@ -41,7 +41,7 @@ class Segmenter:
         """The segments that these (time, outputs) end."""
         ended = []
         while len(outputs):
-            head, outputs = np.split(outputs, [self._due - self._length])
+            head, outputs = outputs[: self._due - self._length], outputs[self._due - self._length :]
             self._search.accept(head)
             self._kept.append(head)
             self._length += len(head)
@@ -49,7 +49,7 @@ class Segmenter:
                 ended += self._check()
         return ended
 
-    def partial(self) -> str:
+    def current(self) -> str:
         """The open segment's words, which later outputs may revise."""
         return " ".join(self._search.best().words)
 
@@ -58,7 +58,8 @@ class Segmenter:
         return _is_silence(self._search.best())
 
     def finish(self) -> list[Segment]:
-        return self._segment(*self._search.best())
+        best = self._search.best()
+        return self._segment(best.labels, best.words)
 
     def _frames(self, seconds: float) -> int:
         return max(1, round(seconds / self._step))
@@ -70,14 +71,16 @@ class Segmenter:
 
     def _needed(self) -> int:
         pause = self._graph.options.pause
-        return self._frames(np.interp(self._length * self._step, PATIENCE, (pause, min(pause, SHORT_PAUSE))))
+        if (seconds := self._length * self._step) > PATIENCE[0]:
+            pause = float(np.interp(seconds, PATIENCE, (pause, min(pause, SHORT_PAUSE))))
+        return self._frames(pause)
 
     def _check(self) -> list[Segment]:
         """End the segment if it is in a pause and its sentence can end. If not, say when it next could be."""
         best = self._search.best()
         needed, held = self._needed(), _run(best.labels[::-1])
         cut = self._length - min(self._frames(REPLAY), needed // 2)
-        if self._silent_run(best.labels[::-1]) >= needed and (_is_silence(best) or self._search.can_end()):
+        if self._silent_run(best.labels[::-1]) >= needed and (_is_silence(best) or self._search.can_end(best)):
             return self._cut(cut, self._segment(best.labels[:cut], best.words))
         if self._length >= self._longest:
             return self._force(best)
@@ -107,7 +110,7 @@ class Segmenter:
             return words + search.best().words == best.words
 
         cut = next(filter(changes_nothing, cuts), cuts[0])
-        return self._cut(cut, self._segment(*heads[cut]))
+        return self._cut(cut, self._segment(heads[cut].labels, heads[cut].words))
 
     def _cut(self, frame: int, ended: list[Segment]) -> list[Segment]:
         self._first += frame

@@ -37,23 +37,6 @@ class Errors(NamedTuple):
         return f"{self.rate:.2f} [ {self.total} / {self.length}, {kinds} ] 95% interval {bounds}"
 
 
-class Score(NamedTuple):
-    words: Errors
-    characters: Errors
-
-    @property
-    def wer(self) -> float:
-        return self.words.rate
-
-    @property
-    def cer(self) -> float:
-        return self.characters.rate
-
-
-def score(references: Mapping[str, str], hypotheses: Mapping[str, str]) -> Score:
-    return Score(count_errors(references, hypotheses), count_errors(references, hypotheses, characters=True))
-
-
 def count_errors(references: Mapping[str, str], hypotheses: Mapping[str, str], characters: bool = False) -> Errors:
     """The interval is the limit of Bisani and Ney's bootstrap over utterances, as that of a ratio of two sums."""
     rows = []

@@ -1,16 +1,14 @@
 """`subtools asr`."""
 
 import logging
-from collections import UserDict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
 from subtools.asr.lang import RESERVED, Lang, composed, read_lexicon, read_texts, read_transcripts, spell, text_file
 from subtools.cli import asr_acoustic, asr_transcribe
 from subtools.cli.common import Data, ModelDir, command_group
-from subtools.data.tables import read_table
 from subtools.errors import UserError, examples, located
 from subtools.files import enter_json, write_text
 
@@ -112,27 +110,9 @@ def tune(
     max_utterances: Annotated[int, Option(min=1, help="Decode no more than these, spread evenly.")] = 1000,
 ) -> None:
     """Choose the LM weight and insertion penalty on development data, and store them with the graph."""
-    from subtools.asr import search
-    from subtools.asr.model import AsrModel
-    from subtools.data.archives import load
-    from subtools.data.fanout import record_beside
+    from subtools.asr import tuning
 
-    class FromDisk(UserDict[str, Any]):
-        def __getitem__(self, utt: str) -> Any:
-            return load(self.data[utt])
-
-    references, scp = read_texts(data), read_table(outputs / "output.scp")
-    if missing := [utt for utt in references if utt not in scp]:
-        raise UserError(f"{outputs / 'output.scp'}: no outputs for {examples(missing)}")
-    chosen = sorted(references)[:: max(1, -(-len(references) // max_utterances))]
-    folder = graph or model / "graph"
-    described = AsrModel.read(model).description
-    if any((record_beside(scp[utt]) or {}).get("model_id", described.id) != described.id for utt in chosen):
-        raise UserError(f"{outputs}: the outputs are from another model than {model}; run `subtools asr compute`")
-    loaded = search.Graph.read(folder, model, described.outputs)
-    with located(data):
-        best = search.tune(loaded, FromDisk({utt: scp[utt] for utt in chosen}), references, characters)
-    search.store_options(folder.parent if folder.is_file() else folder, **best.model_dump())
+    tuning.tune(model, data, outputs, graph or model / "graph", characters, max_utterances)
 
 
 @app.command()
@@ -149,7 +129,7 @@ def wer(
 
     references, hypotheses = read_texts(ref), read_texts(hyp)
     with located(f"{hyp} against {ref}"):
-        score = scoring.score(references, hypotheses)
+        words, letters = (scoring.count_errors(references, hypotheses, spelt) for spelt in (False, True))
         aligned = "".join(scoring.alignments(references, hypotheses, characters)) if alignments else ""
     if extra := [utt for utt in hypotheses if utt not in references]:
         logger.warning(f"{hyp}: not scored, for want of a reference: {examples(extra)}")
@@ -158,9 +138,9 @@ def wer(
         _keep(hyp, alignments)
         write_text(alignments, aligned)
     if results:
-        enter_json(results, name, {"wer": round(score.wer, 3), "cer": round(score.cer, 3)})
-    wrong, count = score.words.wrong_utterances, len(references)
-    print(f"%WER {score.words.describe()}\n%CER {score.characters.describe()}")
+        enter_json(results, name, {"wer": round(words.rate, 3), "cer": round(letters.rate, 3)})
+    wrong, count = words.wrong_utterances, len(references)
+    print(f"%WER {words.describe()}\n%CER {letters.describe()}")
     print(f"%SER {100 * wrong / count:.2f} [ {wrong} / {count} ]")
 
 

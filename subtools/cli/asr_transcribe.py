@@ -1,9 +1,12 @@
 """`subtools asr transcribe`."""
 
+import io
 import json
 import logging
 import sys
+import wave
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -21,16 +24,17 @@ if TYPE_CHECKING:
 app = command_group()
 logger = logging.getLogger(__name__)
 STDIN = "-"
+UNKNOWN_SIZE = 2**30  # A program that writes WAV to a pipe claims more bytes than this, or none.
 
 
 @app.command()
 def transcribe(
     model: ModelDir,
-    audio: Annotated[list[str], Argument(help="Files, or - for 16-bit little-endian mono samples on standard input.")],
+    audio: Annotated[list[str], Argument(help="Files, or - for 16-bit mono samples on standard input, raw or as WAV.")],
     form: Annotated[
         Literal["text", "json", "srt"], Option("--format", help="A line a file, a JSON line a segment, or subtitles.")
     ] = "text",
-    rate: Annotated[int | None, Option(help="Of standard input, in Hz; by default the model's.")] = None,
+    rate: Annotated[int | None, Option(help="Of raw standard input, in Hz; by default the model's.")] = None,
     channel: Annotated[int | None, Option(min=0, help="Of the files, from 0.")] = None,
     graph: GraphDir = None,
     beam: Stored = None,
@@ -73,10 +77,13 @@ def transcribe(
 def _listen(recogniser: "Recogniser", rate: int | None) -> Iterator["Segment"]:
     from subtools.data.sounds import HEAD
 
-    stream, given, piece = recogniser.stream(rate), 0, sys.stdin.buffer.read(HEAD)
+    piece, left = sys.stdin.buffer.read(HEAD), sys.maxsize
+    if piece.startswith(b"RIFF"):
+        piece, rate, left = _after_wav_header(piece)
+    stream, given = recogniser.stream(rate), 0
     while piece:
-        ended = stream.accept(piece)
-        given += len(ended)
+        ended = stream.accept(piece[:left])
+        given, left = given + len(ended), max(left - len(piece), 0)
         yield from ended
         try:
             piece = sys.stdin.buffer.read1(1 << 20)  # type: ignore[union-attr]
@@ -86,6 +93,19 @@ def _listen(recogniser: "Recogniser", rate: int | None) -> Iterator["Segment"]:
     yield from stream.segments[given:]
     if piece:
         raise KeyboardInterrupt
+
+
+def _after_wav_header(head: bytes) -> tuple[bytes, int, int]:
+    """The first samples, their rate, and how many bytes of them there are in all."""
+    source = io.BytesIO(head)
+    with suppress(wave.Error, EOFError, RuntimeError), wave.open(source) as wav:
+        if (wav.getnchannels(), wav.getsampwidth()) == (1, 2) and (samples := source.read()):
+            size = 2 * wav.getnframes()
+            return samples, wav.getframerate(), size if 0 < size < UNKNOWN_SIZE else sys.maxsize
+    raise UserError(
+        "standard input: the WAV is not plain 16-bit mono; give the file's name, or convert it as in "
+        "`ffmpeg -i FILE -f s16le -ac 1 -ar 16000 -` and give --rate"
+    )
 
 
 def _formatted(segments: Iterator["Segment"], name: str, form: str, is_one_of_many: bool) -> Iterator[str]:

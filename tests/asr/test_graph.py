@@ -103,9 +103,9 @@ def test_any_chunking_gives_the_same_words(shared, pieces):
 
 def test_partial_words_and_no_frames(shared):
     search = load(shared).search()
-    assert search.best() == ([], [])
+    assert search.best() == ([], [], 0)
     search.accept(said("t u t SIL"))
-    assert search.best().words == ["TOOT"] and search.can_end()
+    assert search.best().words == ["TOOT"] and search.can_end(search.best())
     with pytest.raises(UserError, match="shape"):
         search.accept(np.zeros((3, OUTPUTS - 1)))
     with pytest.raises(UserError, match="not finite"):

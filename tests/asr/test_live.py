@@ -258,8 +258,23 @@ def test_transcribe_goes_on_after_a_bad_file(model, said, monkeypatch):
     assert "short.wav: truncated" in err and "2 of 3 files" in err
     assert "one recording" in refused("asr", "transcribe", "--format=srt", model, path, path)
     assert "--pause" in refused("asr", "transcribe", "--pause=0", model, path)
-    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(content)))
-    assert "not raw samples" in refused("asr", "transcribe", model, "-")
+
+
+def test_wav_on_standard_input(model, said, monkeypatch):
+    def give(samples, form="WAV", edit=lambda content: content):
+        soundfile.write(file := io.BytesIO(), samples, 32000, format=form)
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(edit(file.getvalue()))))
+        return "asr", "transcribe", model, "-"
+
+    first, second = (soxr.resample(samples, RATE, 32000) for _, samples, _ in said[:2])
+    tagged = give(first, edit=lambda content: content + b"id3 " + second.nbytes.to_bytes(4, "little") + bytes(second))
+    assert subtools(*tagged) == f"{said[0][2]}\n"
+    for size in (b"\0\0\0\0", b"\xff\xff\xff\x7f"):
+        piped = give(first, edit=lambda content, size=size: content[:40] + size + content[44:])
+        assert subtools(*piped) == f"{said[0][2]}\n"
+    assert "not plain 16-bit mono" in refused(*give(np.column_stack([first, first])))
+    assert "not plain 16-bit mono" in refused(*give(first, edit=lambda content: content[:30]))
+    assert "not raw samples" in refused(*give(first, "FLAC"))
 
 
 def test_an_interrupt_prints_the_last_words(model, said, monkeypatch):
