@@ -60,7 +60,7 @@ def _select(scores: np.ndarray, least: float, weights: np.ndarray, gaussians: np
 
 
 @kernel
-def _find_peaks(row: np.ndarray, peaks: np.ndarray) -> float:
+def _find_peaks(row: np.ndarray, peaks: np.ndarray) -> np.float32:
     """Set `peaks[i]` to the largest of `row[i::LANES]`, and return the largest of all."""
     whole, largest = len(row) - len(row) % LANES, repeated(LOWEST)
     for first in range(0, whole, LANES):
