@@ -1,7 +1,7 @@
 """A recognition experiment's config."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 from pydantic import Field, model_validator
 
@@ -9,13 +9,14 @@ from subtools.asr.augment import SpecAugment
 from subtools.asr.frontend import FrontEndConfig
 from subtools.asr.start import with_defaults
 from subtools.asr.supervision import SupervisionOptions
+from subtools.features.speeds import Speeds
 from subtools.nn.config import TdnnfConfig
 from subtools.options import Options
 from subtools.training.config import TrainerConfig
 
 
 class ExamplesConfig(Options):
-    speeds: tuple[Annotated[float, Field(ge=0.5, le=2)], ...] = Field((0.9, 1.0, 1.1), min_length=1)
+    speeds: Speeds = Field((0.9, 1.0, 1.1), min_length=1)
     # A speaker's history starts afresh this often, so that the network also sees how a new speaker starts.
     speaker_utterances: int = Field(2, gt=0)
     # With few speakers, these two keep the network from learning them by heart.

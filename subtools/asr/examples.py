@@ -24,6 +24,7 @@ from subtools.features.fanout import fan_out_features
 from subtools.features.online_cmvn import OnlineCmvnOptions
 from subtools.features.options import FeatureOptions
 from subtools.features.reader import TABLES, FeatureReader
+from subtools.features.speeds import at_speed
 from subtools.files import digest, locked, remove_partials, staged, write_text
 from subtools.ivector.extract import pseudo_speakers
 from subtools.ivector.extractor import Extractor
@@ -97,14 +98,14 @@ def prepare(config: AsrConfig, path: Path, jobs: Jobs) -> Examples:
     prepared = Examples(
         FrontEnd.read(folder, config.frontend), supervision, [], [], start.description.id if start else None
     )
-    natural = _prefix(min(speeds, key=lambda speed: abs(speed - 1)))
+    natural = min(speeds, key=lambda speed: abs(speed - 1))
     for copy, result in output.results.items():
         utt = original[copy]
         feats, ivectors = (result[name] and f"{output.folder}/{result[name]}" for name in ("feats", "ivectors"))
         example = Example(copy, text[utt], result["frames"], fewest[utt], feats, ivectors, result["checksum"])
         if utt not in held_out:
             prepared.train.append(example)
-        elif copy == natural + utt:
+        elif copy == at_speed(utt, natural):
             prepared.valid.append(example)
     for name, listed in (("asr_train", prepared.train), ("asr_valid", prepared.valid)):
         write_text(path / "lists" / name, format_table((example.utt, example.frames) for example in listed))
@@ -147,10 +148,6 @@ def _fit_front_end(config: FrontEndConfig, copies: DataDir, jobs: Jobs) -> Front
     return FrontEnd(config, global_statistics(copies, config.features, jobs) if is_online else None, extractor)
 
 
-def _prefix(speed: float) -> str:
-    return "" if speed == 1 else f"sp{speed:g}-"
-
-
 def _at_speeds(data: DataDir, settings: SpeedSettings, jobs: Jobs) -> DataDir:
     """The features of all copies, named as Kaldi names them. Each speed makes new speakers."""
     output = fan_out_features(settings.features, _speeds_job, data, settings, *step_stems("speeds", data.path), jobs)
@@ -174,7 +171,7 @@ def _speeds_job(data: DataDir, out: Path, settings: SpeedSettings) -> dict[str, 
             copies = {}
             for speed in settings.speeds:
                 if len(frames := reader.frames(utt, speed)):
-                    copies[_prefix(speed)] = archive.write(_prefix(speed) + utt, frames)
+                    copies[at_speed("", speed)] = archive.write(at_speed(utt, speed), frames)
             results[utt] = (
                 {"copies": copies, "notes": reader.notes} if copies else {"skipped": "shorter than one frame"}
             )

@@ -9,11 +9,11 @@ import safetensors.numpy
 from pydantic import Field, model_validator
 
 from subtools.errors import UserError
+from subtools.features.speeds import Speeds
 from subtools.files import staged
 from subtools.options import Options
 from subtools.speaker.model import SpeakerModel
 from subtools.speaker.plda import Plda, Scatter, in_blocks, lda, run_means
-from subtools.speaker.speeds import Speeds
 
 FILE = "backend.safetensors"
 AGAIN = "make it again with `subtools speaker backend`"

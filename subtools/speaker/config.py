@@ -8,10 +8,10 @@ from pydantic import Field, model_validator
 from subtools.features.augment import AugmentOptions
 from subtools.features.frontend import FrontEnd
 from subtools.features.spec_augment import Masks
+from subtools.features.speeds import Speeds
 from subtools.nn.config import HeadConfig, SpeakerNetworkConfig, XvectorConfig
 from subtools.options import Options
 from subtools.speaker.backend import BackendOptions
-from subtools.speaker.speeds import Speeds
 from subtools.training.config import TrainerConfig
 
 

@@ -9,8 +9,8 @@ from subtools.data.fanout import record_beside
 from subtools.data.tables import read_table
 from subtools.data.vectors import load_vectors
 from subtools.errors import UserError, examples, located
+from subtools.features.speeds import without_speed
 from subtools.speaker.model import SpeakerModel
-from subtools.speaker.speeds import without_speed
 
 
 def read_embeddings(model: SpeakerModel, folder: Path, ids: Sequence[str]) -> np.ndarray:

@@ -11,11 +11,11 @@ import numpy as np
 from subtools.data.directory import DataDir
 from subtools.data.trials import read_trials
 from subtools.errors import UserError, examples, located
+from subtools.features.speeds import at_speed, without_speed
 from subtools.speaker.backend import Backend, BackendOptions
 from subtools.speaker.embeddings import read_embeddings
 from subtools.speaker.model import SpeakerModel
 from subtools.speaker.scores import score_trials
-from subtools.speaker.speeds import at_speed, without_speed
 
 TABLES = ("utt2spk", "segments", "wav.scp")
 
