@@ -58,6 +58,7 @@ class Packed(NamedTuple):
     ivectors: np.ndarray
     firsts: np.ndarray  # Where each utterance starts among the network's outputs,
     lengths: np.ndarray  # and how many it has.
+    times: np.ndarray  # From 0 to the longest.
 
 
 def pack(utterances: Sequence[Inputs], network: TdnnfConfig) -> Packed:
@@ -72,4 +73,4 @@ def pack(utterances: Sequence[Inputs], network: TdnnfConfig) -> Packed:
     sizes[-1] = (lengths[-1] + -needed % unit - 1) * step + left + right + 1
     pieces = [inputs.at(np.arange(size) - left, 1) for inputs, size in zip(utterances, sizes)]
     feats, ivectors = (np.concatenate(arrays)[None] for arrays in zip(*pieces))
-    return Packed(feats, ivectors, firsts, lengths)
+    return Packed(feats, ivectors, firsts, lengths, np.arange(lengths.max()))

@@ -30,13 +30,19 @@ class Objective(nn.Module):
         self.network = Tdnnf(config.frontend.features.dim, ivector_dim, outputs, config.network)
 
     def forward(
-        self, progress: float, feats: Tensor, ivectors: Tensor, firsts: Tensor, lengths: Tensor, **numerators: Tensor
+        self,
+        progress: float,
+        feats: Tensor,
+        ivectors: Tensor,
+        firsts: Tensor,
+        lengths: Tensor,
+        times: Tensor,
+        **numerators: Tensor,
     ) -> dict[str, Tensor]:
         dropout = float(np.interp(progress, *np.transpose(self.config.network.dropout))) if self.training else 0
-        hidden, _ = self.network.hidden(feats, ivectors, [], dropout)
-        outputs = self.network.output(hidden)[0].float()
+        outputs = self.network(feats, ivectors, [], dropout)[0][0].float()
         with torch.autocast(feats.device.type, enabled=False):
-            mmi, alignments = self.lfmmi(outputs, Graphs(**numerators), firsts, lengths)
+            mmi, alignments = self.lfmmi(outputs, Graphs(**numerators), firsts, lengths, times)
             is_real = alignments.sum(dim=1)  # 1 within an utterance, and 0 between two.
             squares = outputs.square().sum(dim=1) @ is_real
         return {"loss": mmi + 0.5 * self.config.loss.output_l2 * squares, "lfmmi": mmi}

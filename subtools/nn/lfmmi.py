@@ -1,7 +1,8 @@
 """Lattice-free MMI (Povey et al., 2016) over whole utterances, as in Hadian et al. (2018).
 
 The utterances of a batch lie one after another in (frames, outputs): utterance u has `lengths[u]` rows from
-`firsts[u]`, and rows between utterances count for nothing.
+`firsts[u]`, and rows between utterances count for nothing. `times` counts from 0 to the longest length, so that
+the host knows that length from a shape and never waits for the device.
 """
 
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +17,7 @@ from subtools.nn.forward_backward import LANES, NEGLIGIBLE, Graphs, own_graphs, 
 
 FLOOR = 1e-20  # For an output's share of its frame, which keeps the denominator's float32 from underflow.
 SETTLING_FRAMES = 100
+COMPILED_FOR = ("cpu",)
 
 
 class Pass(NamedTuple):
@@ -28,19 +30,24 @@ class Lfmmi:
 
     def __init__(self, denominator: Graphs, leak: float) -> None:
         self._denominator, self._leak = denominator, leak * _mean_occupancy(denominator)
+        self._on_device: dict[torch.device, tuple[Graphs, Tensor]] = {}
 
-    def __call__(self, outputs: Tensor, numerators: Graphs, firsts: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+    def __call__(
+        self, outputs: Tensor, numerators: Graphs, firsts: Tensor, lengths: Tensor, times: Tensor
+    ) -> tuple[Tensor, Tensor]:
         """Minus the log-probability of the transcripts, and the numerator's occupancies, which are soft alignments."""
         # A factor common to a frame's emissions cancels between the two graphs, so softmax serves as exp.
         emissions = outputs.detach().softmax(dim=1).clamp_(min=FLOOR)
-        passes = self.compiled if outputs.device.type == "cpu" else self.batched
-        numerator, denominator = passes(emissions, numerators, firsts, lengths)
+        if outputs.device.type in COMPILED_FOR:
+            numerator, denominator = self._compiled(emissions, numerators, firsts, lengths)
+        else:
+            numerator, denominator = self._batched(emissions, numerators, firsts, lengths, times[:, None])
         gradient = denominator.occupancies.sub_(numerator.occupancies)
         slope = torch.dot(outputs.flatten(), gradient.flatten())
         loss = (denominator.log_probability - numerator.log_probability).float() + (slope - slope.detach())
         return loss, numerator.occupancies
 
-    def compiled(self, emissions: Tensor, numerators: Graphs, firsts: Tensor, lengths: Tensor) -> tuple[Pass, Pass]:
+    def _compiled(self, emissions: Tensor, numerators: Graphs, firsts: Tensor, lengths: Tensor) -> tuple[Pass, Pass]:
         """The numerator's pass and the denominator's, on the CPU."""
         own, shared = torch.zeros_like(emissions), torch.zeros_like(emissions)
         arrays, starts, sizes = emissions.numpy(), firsts.numpy(), lengths.numpy()
@@ -54,12 +61,16 @@ class Lfmmi:
         totals = torch.tensor([first, sum(others)], dtype=torch.float64)
         return Pass(totals[0], own), Pass(totals[1], shared)
 
-    def batched(self, emissions: Tensor, numerators: Graphs, firsts: Tensor, lengths: Tensor) -> tuple[Pass, Pass]:
+    def _batched(
+        self, emissions: Tensor, numerators: Graphs, firsts: Tensor, lengths: Tensor, times: Tensor
+    ) -> tuple[Pass, Pass]:
         """The same from tensor operations alone, for any device."""
-        denominator = Graphs(*(torch.from_numpy(field).to(emissions.device) for field in self._denominator))
-        leak = torch.from_numpy(self._leak).to(emissions.device)
-        log_probability, occupancies = _forward_backward(numerators, None, emissions.double(), firsts, lengths)
-        shared = _forward_backward(denominator, leak, emissions, firsts, lengths)
+        if (device := emissions.device) not in self._on_device:
+            *fields, leak = (torch.from_numpy(array).to(device) for array in (*self._denominator, self._leak))
+            self._on_device[device] = Graphs(*fields), leak
+        rows, left = firsts + times.minimum(lengths - 1), (lengths - times)[:, :, None]
+        log_probability, occupancies = _forward_backward(numerators, None, emissions.double(), rows, left)
+        shared = _forward_backward(*self._on_device[device], emissions, rows, left)
         return Pass(log_probability, occupancies.float()), shared
 
 
@@ -72,14 +83,14 @@ def _mean_occupancy(graph: Graphs) -> np.ndarray:
     return (total / SETTLING_FRAMES).astype(np.float32)
 
 
-def _forward_backward(graphs: Graphs, leak: Tensor | None, emissions: Tensor, firsts: Tensor, lengths: Tensor) -> Pass:
-    """What forward_backward.py does, a frame of all utterances at a time. One graph may stand for all."""
-    source, destination, output = (field.long().expand(len(lengths), -1) for field in graphs[:3])
-    weight, start, final = (field.to(emissions.dtype).expand(len(lengths), -1) for field in graphs[3:6])
-    times = torch.arange(int(lengths.max()), device=lengths.device)[:, None]
-    left = (lengths - times)[:, :, None]  # (time, utterance, 1): this frame and those after it.
-    rows = firsts + times.minimum(lengths - 1)
-    emitted = emissions[rows]
+def _forward_backward(graphs: Graphs, leak: Tensor | None, emissions: Tensor, rows: Tensor, left: Tensor) -> Pass:
+    """What forward_backward.py does, a frame of all utterances at a time. One graph may stand for all.
+
+    `rows` is (time, utterance). `left` is (time, utterance, 1), and counts that frame and those after it.
+    """
+    source, destination, output = (field.long().expand(rows.shape[1], -1) for field in graphs[:3])
+    weight, start, final = (field.to(emissions.dtype).expand(rows.shape[1], -1) for field in graphs[3:6])
+    emitted, is_inside, is_last = emissions[rows], left > 0, left == 1
 
     alphas, totals = [start], []
     for time, now in enumerate(emitted):
@@ -87,15 +98,15 @@ def _forward_backward(graphs: Graphs, leak: Tensor | None, emissions: Tensor, fi
         after = torch.zeros_like(start).scatter_add_(1, destination, arriving)
         if leak is None:
             after *= graphs.distance < left[time]
-        totals.append(after.sum(dim=1, keepdim=True).where(left[time] > 0, 1))
+        totals.append(after.sum(dim=1, keepdim=True).where(is_inside[time], 1))
         after /= totals[-1]
         after = after.where(after > NEGLIGIBLE, 0) if leak is None else after + leak
-        alphas.append(after.where(left[time] > 0, alphas[-1]))
+        alphas.append(after.where(is_inside[time], alphas[-1]))
     ending = (alphas[-1] * final).sum(dim=1, keepdim=True)
 
-    occupied, beta = torch.zeros_like(emitted), torch.zeros_like(start)
+    occupied, beta, last_beta = torch.zeros_like(emitted), torch.zeros_like(start), final / ending
     for time in reversed(range(len(emitted))):
-        beta = torch.where(left[time] == 1, final / ending, beta)
+        beta = torch.where(is_last[time], last_beta, beta)
         beta = beta.where(alphas[time + 1] > 0, 0) if leak is None else beta + (beta * leak).sum(dim=1, keepdim=True)
         onwards = (beta / totals[time]).gather(1, destination) * weight * emitted[time].gather(1, output)
         occupied[time].scatter_add_(1, output, alphas[time].gather(1, source) * onwards)

@@ -137,18 +137,13 @@ class Tdnnf(nn.Module):
         self.prefinal = SemiOrthogonal(config.dim, config.prefinal)
         self.output = OutputLayer(config, outputs)
 
-    def forward(self, feats: Tensor, ivectors: Tensor, state: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+    def forward(
+        self, feats: Tensor, ivectors: Tensor, state: list[Tensor], dropout: float = 0
+    ) -> tuple[Tensor, list[Tensor]]:
         """From (batch, time, dim) features, with an i-vector for each frame, to outputs and the next state.
 
         With empty state, n outputs take 3n - 2 frames and the context. From then on they take 3n.
         """
-        hidden, state = self.hidden(feats, ivectors, state)
-        return self.output(hidden), state
-
-    def hidden(
-        self, feats: Tensor, ivectors: Tensor, state: list[Tensor], dropout: float = 0
-    ) -> tuple[Tensor, list[Tensor]]:
-        """All but the output layer."""
         earlier, kept = iter(state), []
 
         def continued(frames: Tensor, count: int) -> Tensor:
@@ -165,4 +160,4 @@ class Tdnnf(nn.Module):
         for layer in self.layers:
             assert isinstance(layer, FactorisedLayer)
             frames = layer(continued(frames, layer.kept), dropout)
-        return self.prefinal(frames), kept
+        return self.output(self.prefinal(frames)), kept

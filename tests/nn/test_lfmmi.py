@@ -1,4 +1,5 @@
 import itertools
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -41,10 +42,12 @@ def every_path(graph, logits, leak=None):
 
 
 def evaluate(objective, method, device, logits, numerators, firsts, lengths):
-    objective.compiled = getattr(objective, method)
     logits = logits.detach().float().to(device).requires_grad_()
-    tensors = [torch.as_tensor(array, device=device) for array in (*stack(numerators), firsts, lengths)]
-    loss, alignments = objective(logits, Graphs(*tensors[:-2]), *tensors[-2:])
+    tensors = [
+        torch.as_tensor(array, device=device) for array in (*stack(numerators), firsts, lengths, range(max(lengths)))
+    ]
+    with patch.object(lfmmi, "COMPILED_FOR", ["cpu"] * (method == "compiled")):
+        loss, alignments = objective(logits, Graphs(*tensors[:-3]), *tensors[-3:])
     loss.backward()
     return loss.detach().cpu().double(), logits.grad.cpu().double(), alignments.cpu()
 
