@@ -24,6 +24,9 @@ from subtools.files import decode, digest, staged
 logger = logging.getLogger(__name__)
 
 IMPOSSIBLE = -99.0  # ARPA's log10 of zero.
+# A graph may back off before any word, also one that has an n-gram of its own. Some tools give a history that nearly
+# all words have followed a huge weight, and such paths would then win whatever was said.
+MOST_BACKOFF = 1.0
 _SECTION = re.compile(rb"\\(\d+)-grams:")
 
 
@@ -132,7 +135,7 @@ def _parse(text: str, source: Path, keep: Callable[[str], bool]) -> tuple[list[l
     declared: list[int] = []
     words, dropped = [], []
     kept, unigrams = {BEGIN.encode(), END.encode()}, set()
-    order = found = 0
+    order = found = huge = 0
     for number, line in lines:
         if not (fields := line.split()):
             continue
@@ -168,10 +171,14 @@ def _parse(text: str, source: Path, keep: Callable[[str], bool]) -> tuple[list[l
                 elif word not in RESERVED:
                     dropped.append(word)
             if kept.issuperset(ngram):
+                if backoff > MOST_BACKOFF and order < len(declared):
+                    backoff, huge = 0.0, huge + 1
                 tail = b"\t%.7g" % max(backoff, IMPOSSIBLE) if backoff and order < len(declared) else b""
                 sections[-1].append(b"%.7g\t%s%s\n" % (max(score, IMPOSSIBLE), b" ".join(ngram), tail))
     else:
         raise UserError(f"{source}: truncated, since it has no \\end\\ line")
     if not unigrams.issuperset([BEGIN.encode(), END.encode()]):
         raise UserError(f"{source}: {BEGIN} and {END} must be among the 1-grams")
+    if huge:
+        logger.warning(f"{source}: {huge} log back-off weights above {MOST_BACKOFF:g} are taken as 0")
     return sections, sorted(words), dropped

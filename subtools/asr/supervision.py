@@ -31,6 +31,9 @@ class SupervisionOptions(Options):
     min_biphone_count: float = Field(50, ge=1)
     phone_lm_order: int = Field(4, ge=2, le=5)
     phone_lm_ngrams: int = Field(20_000, ge=0)  # The most, beyond the bigrams.
+    # From fewer phones than this it is a bigram. Longer histories would know the transcripts by heart, and the
+    # network would not learn to reject what they rule out.
+    phone_lm_min_phones: int = Field(100_000, ge=0)
     silence_between_words: float = Field(0.2, ge=0, lt=1)
     silence_at_edges: float = Field(0.8, ge=0, le=1)
     word_loop: bool = False  # Any word may follow any other in the denominator, as with a weak LM in decoding.
@@ -124,7 +127,8 @@ class Supervision:
         if options.word_loop:
             loop = pronounce.word_loop(set((counts.codes % len(names)).tolist()))
             counts = counts.plus(loop, LOOP_WEIGHT * len(transcripts))
-        phone_lm = PhoneLm.estimate(counts, options.phone_lm_ngrams)
+        is_enough = bigrams.counts.sum() >= options.phone_lm_min_phones
+        phone_lm = PhoneLm.estimate(counts, options.phone_lm_ngrams if is_enough else 0)
         logger.info(
             f"{len(biphones.monophones)} phones and {len(biphones.pairs)} of their {len(pairs)} biphones have "
             f"{biphones.num_outputs} outputs; the phone LM has {len(phone_lm.source)} n-grams"

@@ -205,6 +205,12 @@ def test_a_bad_arpa_file_leaves_the_graph(shared, content, message):
     assert snapshot("model/graph") == snapshot(shared / "model/graph")
 
 
+def test_a_huge_back_off_weight_does_not_outvote_the_audio(shared):
+    Path("lm").write_text(ARPA.replace("OH\t-0.4", "OH\t8"))
+    assert "1 log back-off" in subtools("asr", "graph", shared / "model", shared / "lang", "lm", "--out", "graph")
+    assert Graph.read(Path("graph"), None, OUTPUTS).decode(said("t u t SIL", 4)) == ["TOOT"]
+
+
 def test_a_lang_of_graphemes_spells_the_words_of_the_language_model():
     write("text", {"u": "to out"})
     Path("sentences").write_text("toot too\nout\n")

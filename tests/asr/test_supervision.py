@@ -30,6 +30,7 @@ OPTIONS = st.builds(
     biphones=st.integers(0, 6),
     min_biphone_count=st.just(1),
     phone_lm_order=st.integers(2, 5),
+    phone_lm_min_phones=st.just(0),
     phone_lm_ngrams=st.sampled_from([0, 4, 12, 1000]),
 ) | st.just(SupervisionOptions(min_biphone_count=1, phone_lm_order=2, word_loop=True))
 
@@ -125,6 +126,15 @@ def test_the_word_loop_counts_as_the_sentence_written_out(strings, length):
     expected = Counts.of([[edge, word, *[pause, word] * (length - 1), edge]], 5, 2)
     counted = {code: count for code, count in zip(ours.codes, ours.counts) if count}
     assert counted == pytest.approx(dict(zip(expected.codes, expected.counts)))
+
+
+def test_a_tiny_corpus_gets_a_bigram_by_default():
+    lang, transcripts = Lang.create({"X": {("a", "b", "c"): 1}, "Y": {("d", "b", "a"): 1}}), [["X", "Y"], ["Y"]]
+    default, bigram, forced = (
+        Supervision.estimate(lang, transcripts, SupervisionOptions(**options)).phone_lm.arcs
+        for options in ({}, {"phone_lm_order": 2}, {"phone_lm_min_phones": 0})
+    )
+    assert [arcs.keys() for arcs in default] == [arcs.keys() for arcs in bigram] and len(forced) > len(bigram)
 
 
 def test_a_word_loop_admits_unseen_words_and_pairs_but_no_untrained_phone():
