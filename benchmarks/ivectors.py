@@ -1,108 +1,84 @@
-"""Times online CMVN, i-vector extraction and extractor training beside Kaldi, on the speechocean762 folder.
+"""Online CMVN, online i-vectors and the training of their extractor, beside Kaldi, on 40 MFCCs."""
 
-Kaldi takes minutes to train its extractor. If $EXTRACTOR names a folder, that extractor is kept there; once it is,
-later runs use it and leave training out.
-"""
-
-import os
 import shlex
-import shutil
+from collections.abc import Iterator
 from pathlib import Path
 
 import kaldiio
 import numpy as np
-from harness import ROOT, Timing, difference, make_data, print_header, print_row, race, shell, wav_files, workspace
+from contest import Contest, Difference, Peer, Size
+from harness import ROOT, difference, shell
+from inputs import Inputs
 
+from subtools.data.tables import read_table
 from subtools.speaker.metrics import equal_error_rate, error_rates
 
 MFCC = "subtools feats mfcc --num-mel-bins=40 --num-ceps=40 --use-energy=false --high-freq=-400"
 GAUSSIANS, DIM = 512, 100
-KALDI_EXTRACT = (
-    "ivector-extract-online2 --num-threads=1 --cmvn-config=kaldi/online_cmvn.conf --splice-config=splice.conf "
-    "--lda-matrix=kaldi/final.mat --global-cmvn-stats=kaldi/global_cmvn.stats --diag-ubm=kaldi/final.dubm "
-    "--ivector-extractor=kaldi/final.ie"
-)
-BACK_END = """
-ivector-mean ark:train.ark mean.vec
-for set in train test; do
-  ivector-subtract-global-mean mean.vec ark:$set.ark ark:- | ivector-normalize-length ark:- ark:$set.unit.ark
-done
-ivector-compute-lda --dim=60 --total-covariance-factor=0.1 ark:train.unit.ark ark:data/train/utt2spk lda.mat
-for set in train test; do
-  ivector-transform lda.mat ark:$set.unit.ark ark:- | ivector-normalize-length ark:- ark:$set.lda.ark
-done
-ivector-compute-plda ark:data/train/spk2utt ark:train.lda.ark plda
-cut -d ' ' -f 1,2 trials > pairs
-ivector-compute-dot-products pairs ark:test.unit.ark ark:test.unit.ark cosine.scores
-ivector-plda-scoring plda ark:test.lda.ark ark:test.lda.ark pairs plda.scores
-"""
+EXTRACTOR_HOURS = 0.25  # That the extractor is trained on which both sides extract with.
 
 
-def equal_error_rates(extractor: str) -> str:
-    """Of each utterance's last i-vector, without speaker history, through Kaldi's back ends."""
-    for name in ("train", "test"):
-        shell(f"subtools ivector extract --utts-per-spk-max 1 --compress false data/{name} {extractor} last")
-        kaldiio.save_ark(
-            f"{name}.ark", {utt: rows[-1] for utt, rows in kaldiio.load_scp("last/ivector_online.scp").items()}
-        )
-    shell(BACK_END)
-    is_target = np.loadtxt("trials", str, usecols=2) == "target"
-    scores = (np.loadtxt(f"{kind}.scores", usecols=2) for kind in ("cosine", "plda"))
-    return ", ".join(f"{100 * equal_error_rate(*error_rates(values, is_target)):.2f}" for values in scores)
+def contests(inputs: Inputs) -> Iterator[Contest]:
+    def features(size: Size) -> Path:
+        shell(f"{MFCC} {(data := inputs.data(size))}")
+        return data
+
+    shell(f"subtools ivector train --num-iters 4 {features(Size('', EXTRACTOR_HOURS))} extractor")
+    for size in inputs.sizes():
+        yield _extraction(size, data := features(size))
+        if size.is_largest:
+            yield _cmvn(size, data)
+    yield from (_training(size, features(size)) for size in inputs.sizes(1) if size.hours)
 
 
-def time_training(corpus: Path) -> None:
-    """Once each, after a small run that compiles our loops."""
-    shell(shlex.join(["python", str(ROOT / "egs/speechocean762/local/prepare_data.py"), str(corpus), "data"]))
-    shell(f"{MFCC} data/train; {MFCC} data/test")
-    shell("subtools data trials --same spk2gender --same spk2age_group data/test trials")
-    shell("subtools ivector train --num-gauss 4 --ivector-dim 2 --max-frames 5000 data/train tiny")
-    lines = [
-        f"{shlex.quote(str(ROOT / 'benchmarks/kaldi_extractor.sh'))} data/train {GAUSSIANS} {DIM} kaldi",
-        f"subtools ivector train --num-gauss {GAUSSIANS} --ivector-dim {DIM} data/train ours",
-    ]
-    theirs, ours = (Timing(wall, cpu, 0, megabytes) for wall, cpu, megabytes in map(shell, lines))
-    rates = f"EER by cosine, PLDA: its {equal_error_rates('kaldi')}; ours {equal_error_rates('ours')}"
-    print_row("Training", "Kaldi", theirs, ours, rates)
+def kaldi_flags(extractor: Path) -> list[str]:
+    """What Kaldi's binaries need to be told about an extractor's folder."""
+    Path("splice.conf").write_text("\n".join((extractor / "splice_opts").read_text().split()))
+    files = {"cmvn-config": "online_cmvn.conf", "global-cmvn-stats": "global_cmvn.stats", "lda-matrix": "final.mat"}
+    files |= {"diag-ubm": "final.dubm", "ivector-extractor": "final.ie"}
+    is_normalised = str((extractor / "online_cmvn_iextractor").exists()).lower()
+    flags = ["--splice-config=splice.conf", f"--online-cmvn-iextractor={is_normalised}"]
+    return flags + [f"--{flag}={extractor / name}" for flag, name in files.items()]
 
 
-def time_cmvn(data: str, label: str, repeats: int) -> None:
-    arguments = f"--spk2utt=ark:{data}/spk2utt kaldi/global_cmvn.stats scp:{data}/feats.scp"
-    commands = {"kaldi": "apply-cmvn-online", "ours": "subtools feats apply-cmvn-online"}
-    lines = {name: f"{command} {arguments} ark:{name}.ark" for name, command in commands.items()}
-    timings = race(lines, repeats, {name: f"rm -f {name}.ark" for name in lines})
-    agreement = f"{difference('ark:ours.ark', 'ark:kaldi.ark'):.0e}"
-    print_row(f"Online CMVN, {label}", "Kaldi", timings["kaldi"], timings["ours"], agreement)
-
-
-def time_extraction(data: str, label: str, repeats: int) -> None:
+def _extraction(size: Size, data: Path) -> Contest:
     """Both compress their output, as the step does by default, and the difference includes that."""
-    lines = {
-        "kaldi": f"{KALDI_EXTRACT} ark:{data}/spk2utt scp:{data}/feats.scp ark:- | "
-        "copy-feats --compress=true ark:- ark,scp:kaldi.ark,kaldi.scp",
-        "ours": f"steps/online/nnet2/extract_ivectors_online.sh --nj 1 {data} kaldi out",
-    }
-    timings = race(lines, repeats, {"kaldi": "rm -f kaldi.ark", "ours": "rm -rf out"})
-    agreement = f"{difference('scp:out/ivector_online.scp', 'scp:kaldi.scp'):.0e}"
-    print_row(f"Extraction, {label}", "Kaldi", timings["kaldi"], timings["ours"], agreement)
+    theirs = f"""
+        ivector-extract-online2 --num-threads=1 {" ".join(kaldi_flags(Path("extractor")))} \\
+          ark:{data}/spk2utt scp:{data}/feats.scp ark:- | copy-feats --compress=true ark:- ark:kaldi.ark
+    """
+    peer = Peer("Kaldi", theirs, 2, lambda: _worst("scp:out/ivector_online.scp", 0.02))
+    ours = f"steps/online/nnet2/extract_ivectors_online.sh --nj 1 {data} extractor out"
+    return Contest("Online i-vectors", size, ours, [peer], "rm -rf out kaldi.ark")
 
 
-kept = Path(os.environ["EXTRACTOR"]).absolute() if "EXTRACTOR" in os.environ else None
-os.environ |= dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
-with workspace(__doc__, hours=10) as arguments:
-    print_header()
-    if kept and kept.exists():
-        shutil.copytree(kept, "kaldi")
-    else:
-        time_training(arguments.audio)
-        if kept:
-            shutil.copytree("kaldi", kept)
-    Path("splice.conf").write_text(Path("kaldi/splice_opts").read_text().replace(" ", "\n"))
-    for name, share in {"huge": 1, "large": 1 / 5, "medium": 1 / 50, "small": 0}.items():
-        hours = share * arguments.hours
-        make_data(Path(name), wav_files(arguments.audio), hours)
-        shell(f"{MFCC} {name}")
-        label = f"{hours:g} h" if hours else "one file"
-        time_cmvn(name, label, arguments.repeats)
-        if name != "huge":
-            time_extraction(name, label, arguments.repeats)
+def _cmvn(size: Size, data: Path) -> Contest:
+    line = f"apply-cmvn-online --spk2utt=ark:{data}/spk2utt extractor/global_cmvn.stats scp:{data}/feats.scp"
+    peer = Peer("Kaldi", f"{line} ark:kaldi.ark", None, lambda: _worst("ark:ours.ark", 1e-4))
+    return Contest("Online CMVN", size, f"subtools feats {line} ark:ours.ark", [peer], "rm -f ours.ark kaldi.ark")
+
+
+def _worst(ours: str, limit: float) -> Difference:
+    return Difference(difference(ours, "ark:kaldi.ark"), limit, "relative RMS")
+
+
+def _training(size: Size, data: Path) -> Contest:
+    def compare() -> Difference:
+        ours, theirs = (_equal_error_rate(data, extractor) for extractor in ("ours", "kaldi"))
+        return Difference(max(ours / theirs - 1, 0), 0.2, f"more EER: its {theirs:.1%}, ours {ours:.1%}")
+
+    gaussians = min(GAUSSIANS, round(GAUSSIANS * size.hours))  # Kaldi fails if all of them lack frames.
+    theirs = f"{shlex.quote(str(ROOT / 'benchmarks/kaldi_extractor.sh'))} {data} {gaussians} {DIM} kaldi"
+    ours = f"subtools ivector train --num-gauss {gaussians} --ivector-dim {DIM} {data} ours"
+    return Contest("Training the extractor", size, ours, [Peer("Kaldi", theirs, 2, compare)], "rm -rf ours kaldi")
+
+
+def _equal_error_rate(data: Path, extractor: str) -> float:
+    """By the cosine, over all pairs of the utterances' last i-vectors. Training was not told the speakers."""
+    shell(f"subtools ivector extract --utts-per-spk-max 1 --compress false {data} {extractor} last")
+    utt2spk, stored = read_table(data / "utt2spk"), kaldiio.load_scp("last/ivector_online.scp")
+    vectors, speakers = np.array([stored[utt][-1] for utt in utt2spk]), np.array(list(utt2spk.values()))
+    vectors -= vectors.mean(axis=0)
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    pairs = np.triu_indices(len(vectors), 1)
+    return equal_error_rate(*error_rates((vectors @ vectors.T)[pairs], (speakers[:, None] == speakers)[pairs]))
