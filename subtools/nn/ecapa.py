@@ -4,8 +4,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from subtools.nn import fused
 from subtools.nn.config import EcapaConfig, TdnnLayerConfig
-from subtools.nn.layers import Tdnn, time_mean, without_padding
+from subtools.nn.layers import Tdnn, convolved, time_mean, without_padding
 from subtools.nn.pooling import POOLINGS
 
 
@@ -14,11 +15,10 @@ class PaddedTdnn(nn.Module):
 
     def __init__(self, input_dim: int, dim: int, kernel: int, dilation: int = 1) -> None:
         super().__init__()
-        self.tdnn = Tdnn(input_dim, TdnnLayerConfig(dim=dim, kernel=kernel, dilation=dilation))
+        self.tdnn = Tdnn(input_dim, TdnnLayerConfig(dim=dim, kernel=kernel, dilation=dilation), kernel // 2 * dilation)
 
     def forward(self, frames: Tensor, lengths: Tensor | None) -> Tensor:
-        side = self.tdnn.config.span // 2
-        return self.tdnn(functional.pad(without_padding(frames, lengths), (0, 0, side, side)))
+        return self.tdnn(without_padding(frames, lengths))
 
 
 class Block(nn.Module):
@@ -36,7 +36,11 @@ class Block(nn.Module):
         groups = list(self.before(frames).split(self.width, dim=2))
         for index, layer in enumerate(self.res2):  # Each group builds on the one before. The last passes unchanged.
             groups[index] = layer(groups[index] + groups[index - 1] if index else groups[index], lengths)
-        outputs = self.after(torch.cat(groups, dim=2))
+        joined = torch.cat(groups, dim=2)
+        if lengths is None and fused.applies(frames, self):
+            deferred = self.after.deferred(joined)
+            return deferred.times(self.excitation(deferred.mean())).written(plus=frames)
+        outputs = self.after(joined)
         return frames + outputs * self.excitation(time_mean(outputs, lengths))
 
 
@@ -54,5 +58,10 @@ class Ecapa(nn.Module):
         outputs = [self.first(frames, lengths)]
         for block in self.blocks:
             outputs.append(block(outputs[-1], lengths))
-        joined = self.join(torch.cat(outputs[1:], dim=2)).relu()
+        joined = self._joined(torch.cat(outputs[1:], dim=2), is_padded=lengths is not None)
         return self.embedding(self.statistics_norm(self.pooling(joined, lengths))).float()
+
+    def _joined(self, frames: Tensor, is_padded: bool) -> Tensor | fused.Deferred:
+        if not is_padded and fused.applies(frames, self):
+            return fused.Deferred.of(functional.linear(frames, self.join.weight), self.join.bias)
+        return (convolved(frames, self.join.weight, self.join.bias) if self.training else self.join(frames)).relu()

@@ -2,20 +2,22 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
+from subtools.nn import fused
 from subtools.nn.config import TdnnLayerConfig
 from subtools.nn.tdnnf import SemiOrthogonal
 
 
 class Tdnn(nn.Module):
-    """Affine over spliced frames, ReLU, batch norm. Unpadded, and one matrix product, which is what runs fastest.
+    """Affine over spliced frames, ReLU, batch norm. It sees `padding` frames of zeros beyond either end.
 
     With a bottleneck it is two products, which share the kernel between them (Povey et al., 2018).
     """
 
-    def __init__(self, input_dim: int, config: TdnnLayerConfig) -> None:
+    def __init__(self, input_dim: int, config: TdnnLayerConfig, padding: int = 0) -> None:
         super().__init__()
-        self.config = config
+        self.config, self.padding = config, padding
         self.first_kernel = config.kernel // 2 + 1 if config.bottleneck else 1
         self.last_kernel = config.kernel - self.first_kernel + 1
         self.linear = SemiOrthogonal(self.first_kernel * input_dim, config.bottleneck) if config.bottleneck else None
@@ -24,13 +26,50 @@ class Tdnn(nn.Module):
 
     def forward(self, frames: Tensor) -> Tensor:
         config = self.config
-        narrow = self.linear(_spliced(frames, self.first_kernel, config.dilation, 1)) if self.linear else frames
-        spliced = _spliced(narrow, self.last_kernel, config.dilation, config.stride)
-        outputs = self.norm(self.affine(spliced.flatten(0, 1)).relu_()).view(frames.shape[0], -1, config.dim)
-        return outputs + _tap(frames, config.span // 2, config.span, config.stride) if config.residual else outputs
+        passed = _tap(frames, config.span // 2, config.span, config.stride) if config.residual else None
+        if fused.applies(frames, self.norm):
+            return self.deferred(frames).written(plus=passed)
+        if self.training:
+            sums = self._convolved(frames, self.affine.bias).flatten(0, 1)
+        else:  # One matrix product, which is what onnxruntime runs fastest.
+            narrow = functional.pad(frames, (0, 0, self.padding, self.padding)) if self.padding else frames
+            narrow = self.linear(_spliced(narrow, self.first_kernel, config.dilation, 1)) if self.linear else narrow
+            sums = self.affine(_spliced(narrow, self.last_kernel, config.dilation, config.stride).flatten(0, 1))
+        outputs = self.norm(sums.relu()).view(frames.shape[0], -1, config.dim)
+        return outputs if passed is None else outputs + passed
+
+    def deferred(self, frames: Tensor) -> fused.Deferred:
+        """The outputs without the residual, where `fused.applies`."""
+        return fused.Deferred.of(self._convolved(frames, None), self.affine.bias).normalised(self.norm)
+
+    def _convolved(self, frames: Tensor, bias: Tensor | None) -> Tensor:
+        config, padding = self.config, self.padding
+        if self.linear:
+            frames, padding = convolved(frames, self.linear.weight, None, 1, padding, config.dilation), 0
+        return convolved(frames, self.affine.weight, bias, config.stride, padding, config.dilation)
 
     def output_lengths(self, lengths: Tensor) -> Tensor:
         return (lengths - self.config.span - 1) // self.config.stride + 1
+
+
+def convolved(
+    frames: Tensor, weight: Tensor, bias: Tensor | None, stride: int = 1, padding: int = 0, dilation: int = 1
+) -> Tensor:
+    """`linear` over spliced frames, but with no copy of them. In fp32, oneDNN's convolution is also the faster product."""
+    if (
+        weight.shape[1] == frames.shape[2]
+        and (stride, padding) == (1, 0)
+        and torch.is_autocast_enabled(frames.device.type)
+    ):
+        return functional.linear(frames, weight, bias)
+    images, filters = (
+        one.permute(0, 3, 1, 2) for one in (frames[:, None], weight.view(len(weight), 1, -1, frames.shape[2]))
+    )
+    return (
+        functional.conv2d(images, filters, bias, (1, stride), (0, padding), (1, dilation))
+        .permute(0, 2, 3, 1)
+        .squeeze(1)
+    )
 
 
 def _spliced(frames: Tensor, kernel: int, dilation: int, stride: int) -> Tensor:
@@ -52,9 +91,16 @@ class Convolution(nn.Module):
         self.norm = nn.BatchNorm2d(outputs)
         self.to(memory_format=torch.channels_last)
 
-    def forward(self, images: Tensor, lengths: Tensor | None) -> Tensor:
+    def forward(self, images: Tensor, lengths: Tensor | None, plus: Tensor | None = None, relu: bool = True) -> Tensor:
+        """`plus` is added before the ReLU."""
         images = without_padding(images, lengths, time_axis=2)
-        return self.norm(self.filters(images).contiguous(memory_format=torch.channels_last))
+        sums = self.filters(images).contiguous(memory_format=torch.channels_last)
+        if fused.applies(images, self.norm):
+            deferred = fused.Deferred.of(_as_rows(sums)).normalised(self.norm)
+            rows = deferred.written(None if plus is None else _as_rows(plus), relu)
+            return rows.view(sums.permute(0, 2, 3, 1).shape).permute(0, 3, 1, 2)
+        outputs = self.norm(sums) if plus is None else self.norm(sums) + plus
+        return outputs.relu_() if relu else outputs
 
     def output_lengths(self, lengths: Tensor | None) -> Tensor | None:
         return None if lengths is None else (lengths - 1) // self.filters.stride[0] + 1
@@ -63,6 +109,11 @@ class Convolution(nn.Module):
 def as_frames(images: Tensor, dim: int) -> Tensor:
     """`dim` is the channels times the frequencies."""
     return images.permute(0, 2, 3, 1).reshape(images.shape[0], -1, dim)
+
+
+def _as_rows(images: Tensor) -> Tensor:
+    """The whole batch as one chunk."""
+    return as_frames(images, images.shape[1] * images.shape[3]).flatten(0, 1)[None]
 
 
 def without_padding(values: Tensor, lengths: Tensor | None, fill: float = 0, time_axis: int = 1) -> Tensor:

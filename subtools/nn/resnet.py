@@ -19,8 +19,10 @@ class Block(nn.Module):
 
     def forward(self, images: Tensor, lengths: Tensor | None) -> tuple[Tensor, Tensor | None]:
         shorter = self.first.output_lengths(lengths)
-        outputs = self.second(self.first(images, lengths).relu_(), shorter)
-        return (outputs + (self.shortcut(images, None) if self.shortcut else images)).relu_(), shorter
+        hidden = self.first(images, lengths)
+        return self.second(
+            hidden, shorter, self.shortcut(images, None, relu=False) if self.shortcut else images
+        ), shorter
 
 
 class Resnet(nn.Module):
@@ -34,7 +36,7 @@ class Resnet(nn.Module):
         self.embedding = nn.Linear(2 * self.pooled_dim, config.embedding_dim)
 
     def forward(self, frames: Tensor, lengths: Tensor | None = None) -> Tensor:
-        images = self.first(frames[:, None], lengths).relu_()
+        images = self.first(frames[:, None], lengths)
         for block in self.blocks:
             images, lengths = block(images, lengths)
         return self.embedding(self.pooling(as_frames(images, self.pooled_dim), lengths)).float()

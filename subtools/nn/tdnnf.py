@@ -73,7 +73,7 @@ class Dense(nn.Module):
 
             scales = torch.empty(len(sums), -(-sums.shape[1] // self.block), sums.shape[2], device=sums.device)
             scales.uniform_(1 - 2 * dropout, 1 + 2 * dropout)
-            if fused.applies(sums, self.norm.batch):
+            if len(sums) == 1 and fused.applies(sums, self.norm.batch):
                 frames = sums.detach() if passed is None else passed
                 return fused.Activation.apply(sums, frames, scales, self.norm.batch, self.block, scale, first, step)
         outputs = self.norm(sums.relu())

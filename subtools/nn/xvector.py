@@ -1,9 +1,11 @@
 """The x-vector network: perhaps 2-D convolutions, then TDNN layers, pooling and an affine embedding."""
 
 import math
+from typing import Any
 
 from torch import Tensor, nn
 
+from subtools.nn import fused
 from subtools.nn.config import XvectorConfig
 from subtools.nn.layers import Convolution, Tdnn, as_frames
 from subtools.nn.pooling import POOLINGS
@@ -26,17 +28,18 @@ class Xvector(nn.Module):
         self.embedding = nn.Linear(2 * dims[-1], config.embedding_dim)
         self.embedding_norm = norm(config.embedding_dim, affine=False)
 
-    def forward(self, frames: Tensor, lengths: Tensor | None = None) -> Tensor:
+    def forward(self, frames: Any, lengths: Tensor | None = None) -> Tensor:
         """(batch, time, dim) to (batch, embedding dim). Each input must be longer than the config's context."""
         if self.convolutions:
             images = frames[:, None]
             for convolution in self.convolutions:
                 assert isinstance(convolution, Convolution)
-                images, lengths = convolution(images, lengths).relu_(), convolution.output_lengths(lengths)
+                images, lengths = convolution(images, lengths), convolution.output_lengths(lengths)
             frames = as_frames(images, self.frame_dim)
         for layer in self.layers:
             assert isinstance(layer, Tdnn)
-            frames = layer(frames)
+            is_pooled = layer is self.layers[-1] and lengths is None and not layer.config.residual
+            frames = layer.deferred(frames) if is_pooled and fused.applies(frames, layer.norm) else layer(frames)
             lengths = None if lengths is None else layer.output_lengths(lengths)
         statistics = self.statistics_norm(self.pooling(frames, lengths))
         return self.embedding_norm(self.embedding(statistics).float())

@@ -1,23 +1,13 @@
-"""ReLU, batch norm, dropout and bypass in two passes each way, for training in bf16 on a CPU.
-
-There the matrix products are so fast that these steps, taken one by one, would last as long.
-"""
+"""A TDNN-F's ReLU, batch norm, dropout and bypass, in two passes each way."""
 
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from subtools.kernels import kernel
-
-MOST_THREADS = 2  # The kernels use one; with more, torch's own catch up.
-f32, u32 = np.float32, np.uint32
-
-
-def applies(sums: Tensor, norm: nn.Module) -> bool:
-    on_cpu = sums.device.type == "cpu" and torch.get_num_threads() <= MOST_THREADS
-    return on_cpu and sums.dtype == torch.bfloat16 and len(sums) == 1 and norm.training and type(norm) is nn.BatchNorm1d
+from subtools.nn.fused.bits import bits, f32, narrow, wide
 
 
 class Activation(torch.autograd.Function):
@@ -27,7 +17,7 @@ class Activation(torch.autograd.Function):
     def forward(
         context: Any, sums: Tensor, frames: Tensor, scales: Tensor, norm: Any, block: int, *bypass: float
     ) -> Tensor:
-        mean, variance = _moments(_bits(sums))
+        mean, variance = _moments(bits(sums)[0])
         count = sums.shape[1]
         norm.running_mean.lerp_(torch.from_numpy(mean), norm.momentum)
         norm.running_var.lerp_(torch.from_numpy(variance * f32(count / max(count - 1, 1))), norm.momentum)
@@ -35,7 +25,7 @@ class Activation(torch.autograd.Function):
         context.shape = frames.shape
         context.save_for_backward(sums)
         outputs = torch.empty_like(sums)
-        _forward(_bits(outputs), _bits(sums), _bits(frames), *context.arguments)
+        _forward(bits(outputs)[0], bits(sums)[0], bits(frames)[0], *context.arguments)
         return outputs
 
     @staticmethod
@@ -44,27 +34,13 @@ class Activation(torch.autograd.Function):
         to_sums = torch.empty_like(sums)
         to_frames = sums.new_zeros(context.shape) if context.needs_input_grad[1] else None
         _backward(
-            _bits(to_sums),
-            _bits(sums),
-            _bits(sums[:, :0] if to_frames is None else to_frames),
-            _bits(gradient),
+            bits(to_sums)[0],
+            bits(sums)[0],
+            bits(sums[:, :0] if to_frames is None else to_frames)[0],
+            bits(gradient)[0],
             *context.arguments,
         )
         return to_sums, to_frames, *[None] * 6
-
-
-def _bits(values: Tensor) -> np.ndarray:
-    return values.detach().contiguous().view(torch.uint16).numpy()[0]
-
-
-@kernel
-def _wide(bits: np.uint16) -> np.float32:
-    return u32(u32(bits) << u32(16)).view(f32)
-
-
-@kernel
-def _narrow(value: np.float32) -> np.uint16:
-    return np.uint16(u32(f32(value).view(u32) + u32(0x8000)) >> u32(16))
 
 
 @kernel
@@ -72,7 +48,7 @@ def _moments(sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     mean, variance = np.zeros(sums.shape[1], f32), np.zeros(sums.shape[1], f32)
     for time in range(len(sums)):
         for i in range(len(mean)):
-            active = max(_wide(sums[time, i]), f32(0))
+            active = max(wide(sums[time, i]), f32(0))
             mean[i] += active
             variance[i] += active * active
     for i in range(len(mean)):
@@ -89,8 +65,8 @@ def _forward(
     for time in range(len(sums)):
         scale, passed = scales[time // block], frames[first + time * step]
         for i in range(len(mean)):
-            normal = (max(_wide(sums[time, i]), f32(0)) - mean[i]) * inverse[i]
-            outputs[time, i] = _narrow(normal * scale[i] + f32(bypass) * _wide(passed[i]))
+            normal = (max(wide(sums[time, i]), f32(0)) - mean[i]) * inverse[i]
+            outputs[time, i] = narrow(normal * scale[i] + f32(bypass) * wide(passed[i]))
 
 
 @kernel
@@ -102,18 +78,18 @@ def _backward(
     for time in range(len(sums)):
         scale = scales[time // block]
         for i in range(len(mean)):
-            scaled = _wide(gradient[time, i]) * scale[i] * share
+            scaled = wide(gradient[time, i]) * scale[i] * share
             offset[i] += scaled
-            slope[i] += scaled * (max(_wide(sums[time, i]), f32(0)) - mean[i])
+            slope[i] += scaled * (max(wide(sums[time, i]), f32(0)) - mean[i])
     for i in range(len(mean)):
         slope[i] *= inverse[i] * inverse[i]
     for time in range(len(sums)):
         scale = scales[time // block]
         for i in range(len(mean)):
-            total = _wide(sums[time, i])
-            change = (_wide(gradient[time, i]) * scale[i] - offset[i] - (total - mean[i]) * slope[i]) * inverse[i]
-            to_sums[time, i] = _narrow(change if total > 0 else f32(0))
+            total = wide(sums[time, i])
+            change = (wide(gradient[time, i]) * scale[i] - offset[i] - (total - mean[i]) * slope[i]) * inverse[i]
+            to_sums[time, i] = narrow(change if total > 0 else f32(0))
         if len(to_frames):
             passed = to_frames[first + time * step]
             for i in range(len(mean)):
-                passed[i] = _narrow(f32(bypass) * _wide(gradient[time, i]))
+                passed[i] = narrow(f32(bypass) * wide(gradient[time, i]))
