@@ -18,6 +18,7 @@ from subtools.kernels import kernel
 LANES = 16
 Lanes = Any  # Its values exist only in compiled code.
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
+_WORDS, _HALVES = (ir.VectorType(ir.IntType(size), LANES) for size in (32, 16))
 
 
 class _LanesType(types.Type):
@@ -38,10 +39,13 @@ def zero_rows(count: int) -> np.ndarray:
 
 @intrinsic
 def load(_: Any, array: Any, index: Any) -> Any:
-    """`load(array, index)`: the values from `array[index]` on, in a C-ordered float32 array."""
+    """`load(array, index)`: the values from `array[index]` on, in a C-ordered array of float32, or of bf16 as uint16."""
 
     def code(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(_address(context, builder, signature, values), align=4)
+        found = builder.load(_address(context, builder, signature, values), align=2)
+        if array.dtype == types.uint16:
+            return builder.bitcast(builder.shl(builder.zext(found, _WORDS), _WORDS([16] * LANES)), _VECTOR)
+        return found
 
     return _LANES(array, index), code
 
@@ -49,18 +53,23 @@ def load(_: Any, array: Any, index: Any) -> Any:
 @intrinsic
 def store(_: Any, array: Any, index: Any, value: Any) -> Any:
     def code(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        builder.store(values[2], _address(context, builder, signature, values), align=4)
+        address, stored = _address(context, builder, signature, values), values[2]
+        if array.dtype == types.uint16:
+            rounded = builder.add(builder.bitcast(stored, _WORDS), _WORDS([0x8000] * LANES))
+            stored = builder.trunc(builder.lshr(rounded, _WORDS([16] * LANES)), _HALVES)
+        builder.store(stored, address, align=2)
 
     return types.none(array, index, _LANES), code
 
 
 def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     kind, index_kind = signature.args[:2]
-    assert (kind.dtype, kind.layout) == (types.float32, "C")
+    assert kind.layout == "C"
+    vector = {types.float32: _VECTOR, types.uint16: _HALVES}[kind.dtype]
     index = cgutils.unpack_tuple(builder, values[1]) if isinstance(index_kind, types.BaseTuple) else [values[1]]
     index += [cgutils.intp_t(0)] * (kind.ndim - len(index))
     array = context.make_array(kind)(context, builder, values[0])
-    return builder.bitcast(cgutils.get_item_pointer(context, builder, kind, array, index), _VECTOR.as_pointer())
+    return builder.bitcast(cgutils.get_item_pointer(context, builder, kind, array, index), vector.as_pointer())
 
 
 @intrinsic

@@ -94,12 +94,13 @@ class Convolution(nn.Module):
     def forward(self, images: Tensor, lengths: Tensor | None, plus: Tensor | None = None, relu: bool = True) -> Tensor:
         """`plus` is added before the ReLU."""
         images = without_padding(images, lengths, time_axis=2)
-        sums = self.filters(images).contiguous(memory_format=torch.channels_last)
         if fused.applies(images, self.norm):
+            sums = fused.convolved(images, self.filters)
             deferred = fused.Deferred.of(_as_rows(sums)).normalised(self.norm)
             rows = deferred.written(None if plus is None else _as_rows(plus), relu)
             return rows.view(sums.permute(0, 2, 3, 1).shape).permute(0, 3, 1, 2)
-        outputs = self.norm(sums) if plus is None else self.norm(sums) + plus
+        outputs = self.norm(self.filters(images).contiguous(memory_format=torch.channels_last))
+        outputs = outputs if plus is None else outputs + plus
         return outputs.relu_() if relu else outputs
 
     def output_lengths(self, lengths: Tensor | None) -> Tensor | None:

@@ -91,7 +91,7 @@ class Trainer:
                 monitor.advance()
                 if self._is_due(every.log_every) and self.totals:
                     seconds, waiting = time.monotonic() - since, self.shares.waited - waited
-                    pace = {"per_second": round(examples / seconds), "data_wait": round(waiting / seconds, 3)}
+                    pace = {"per_second": round(examples / seconds, 1), "data_wait": round(waiting / seconds, 3)}
                     monitor.record(self.step, "train", _means(self.totals) | {"learning_rate": rate} | pace)
                     self.totals, since, examples, waited = Counter(), time.monotonic(), 0, self.shares.waited
                 if signalled:

@@ -4,7 +4,7 @@ import copy
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from torch import nn
 
@@ -67,6 +67,20 @@ def test_attended_moments(shape, spread):
     torch.manual_seed(0)
     inputs = [torch.randn(shape).bfloat16(), (spread * torch.randn(shape)).bfloat16()]
     assert_agree(lambda *both: torch.cat(fused.attended_moments(*both)), plain, inputs)
+
+
+@given(shape=st.tuples(st.integers(1, 3), st.sampled_from([48, 64]), st.integers(1, 40), st.integers(1, 40)))
+@example(shape=(3, 48, 39, 37))  # Two blocks, which part within an image.
+def test_winograds_convolution(shape):
+    def ours(images, weight):
+        filters = nn.Conv2d(shape[1], shape[1], 3, padding=1, bias=False)
+        del filters.weight
+        filters.weight = weight
+        return fused.convolved(images, filters)
+
+    torch.manual_seed(0)
+    inputs = [torch.randn(shape).bfloat16(), torch.randn(shape[1], shape[1], 3, 3)]
+    assert_agree(ours, lambda *both: nn.functional.conv2d(*both, padding=1), inputs)
 
 
 def test_a_second_backward_pass_is_refused():

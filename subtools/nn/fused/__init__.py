@@ -9,8 +9,9 @@ from torch import Tensor, nn
 from subtools.nn.fused.activation import Activation
 from subtools.nn.fused.attention import attended_moments
 from subtools.nn.fused.deferred import Deferred
+from subtools.nn.fused.winograd import convolved
 
-__all__ = ["Activation", "Deferred", "applies", "attended_moments"]
+__all__ = ["Activation", "Deferred", "applies", "attended_moments", "convolved"]
 
 MOST_THREADS = 2  # The kernels use one; with more, torch's own catch up.
 
