@@ -41,7 +41,8 @@ class Deferred:
         """`activated` is relu(sums + bias), or without a bias the sums themselves. The backward pass overwrites them."""
         zeros = torch.zeros(sums.shape[2])
         shared = _Shared(floats(zeros if bias is None else bias), NO_FLOOR if bias is None else f32(0), floats(zeros))
-        return cls(*_Moments.apply(sums.contiguous(), bias, shared), zeros + 1, zeros, shared)
+        sums, moments = _Moments.apply(sums.contiguous(), bias, shared)
+        return cls(sums, moments, zeros + 1, zeros, shared)
 
     def normalised(self, norm: nn.BatchNorm1d | nn.BatchNorm2d) -> Self:
         """`norm(activated)`, in training. A row may hold the norm's channels several times over."""
