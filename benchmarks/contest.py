@@ -36,6 +36,13 @@ class Peer(NamedTuple):
     difference: Callable[[], Difference] | None = None  # Called after the last run.
 
 
+class Laps(NamedTuple):
+    """A part of each run, which the commands time themselves. It gets rows of its own."""
+
+    label: str
+    seconds: Callable[[], Sequence[float]]  # Ours and then each peer's; called after each round.
+
+
 class Contest(NamedTuple):
     work: str
     size: Size
@@ -44,6 +51,7 @@ class Contest(NamedTuple):
     reset: str = "true"  # Runs untimed before each run of ours, which would otherwise find its work done.
     cores: int = 1
     seconds: float | None = SHORT_FILE_SECONDS  # The time that we mean to stay under, on a short file.
+    laps: Laps | None = None
 
 
 class Row(NamedTuple):
@@ -55,16 +63,26 @@ def hold(contest: Contest, repeats: int, patience: float) -> Iterator[Row]:
     """No third round starts after `patience` seconds. A short file gets a round before, to warm the caches."""
     lines = [contest.ours, *(peer.line for peer in contest.peers)]
     cores = ",".join(map(str, sorted(os.sched_getaffinity(0))[-contest.cores :]))
+    laps: list[list[tuple[float, float, float]]] = []
 
     def one_round() -> list[tuple[float, float, float]]:
         shell(contest.reset)
-        return [shell(line, cores) for line in lines]
+        runs = [shell(line, cores) for line in lines]
+        if contest.laps:
+            laps.append([(seconds, *run[1:]) for seconds, run in zip(contest.laps.seconds(), runs, strict=True)])
+        return runs
 
     if not contest.size.hours:
         one_round()
     rounds = [one_round()]
     while len(rounds) < repeats and (len(rounds) < 2 or sum(run[0] for runs in rounds for run in runs) < patience):
         rounds.append(one_round())
+    yield from _rows(contest, rounds)
+    if contest.laps:
+        yield from _rows(contest._replace(work=f"{contest.work}, {contest.laps.label}"), laps[-len(rounds) :])
+
+
+def _rows(contest: Contest, rounds: Sequence[Sequence[tuple[float, float, float]]]) -> Iterator[Row]:
     ours, *theirs = (_Timing.of(runs) for runs in zip(*rounds))
     if not contest.peers:
         cells = ["", "", f"{ours.seconds:.2f}", "", _time_target(contest, ours), _spread(ours), f"{ours.megabytes:.0f}"]
