@@ -14,8 +14,8 @@ from subtools.data.folders import from_folder, read_portable, read_sets, write_s
 from subtools.data.tables import group
 from subtools.data.trials import read_trials, write_trials
 from subtools.errors import UserError, examples, exit_on_error
+from subtools.features.speeds import without_speed
 from subtools.files import digest, read_text
-from subtools.speaker.speeds import without_speed
 
 SHARE, FEWEST, MOST = 0.125, 2, 200  # Of the speakers, for each held-out set.
 ENOUGH = 20
