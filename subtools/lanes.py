@@ -39,7 +39,7 @@ def zero_rows(count: int) -> np.ndarray:
 
 @intrinsic
 def load(_: Any, array: Any, index: Any) -> Any:
-    """`load(array, index)`: the values from `array[index]` on, in a C-ordered array of float32, or of bf16 as uint16."""
+    """`load(array, index)`: the values from `array[index]` on, in a C-ordered array of float32, or bf16 as uint16."""
 
     def code(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         found = builder.load(_address(context, builder, signature, values), align=2)

@@ -55,21 +55,13 @@ class Tdnn(nn.Module):
 def convolved(
     frames: Tensor, weight: Tensor, bias: Tensor | None, stride: int = 1, padding: int = 0, dilation: int = 1
 ) -> Tensor:
-    """`linear` over spliced frames, but with no copy of them. In fp32, oneDNN's convolution is also the faster product."""
-    if (
-        weight.shape[1] == frames.shape[2]
-        and (stride, padding) == (1, 0)
-        and torch.is_autocast_enabled(frames.device.type)
-    ):
+    """`linear` over spliced frames, without copying them. In fp32 a convolution is also the faster plain product."""
+    filters = weight.view(len(weight), 1, -1, frames.shape[2])
+    if (filters.shape[2], stride, padding) == (1, 1, 0) and torch.is_autocast_enabled(frames.device.type):
         return functional.linear(frames, weight, bias)
-    images, filters = (
-        one.permute(0, 3, 1, 2) for one in (frames[:, None], weight.view(len(weight), 1, -1, frames.shape[2]))
-    )
-    return (
-        functional.conv2d(images, filters, bias, (1, stride), (0, padding), (1, dilation))
-        .permute(0, 2, 3, 1)
-        .squeeze(1)
-    )
+    images, filters = frames[:, None].permute(0, 3, 1, 2), filters.permute(0, 3, 1, 2)
+    sums = functional.conv2d(images, filters, bias, (1, stride), (0, padding), (1, dilation))
+    return sums.permute(0, 2, 3, 1).squeeze(1)
 
 
 def _spliced(frames: Tensor, kernel: int, dilation: int, stride: int) -> Tensor:

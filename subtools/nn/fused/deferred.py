@@ -38,7 +38,7 @@ class Deferred:
 
     @classmethod
     def of(cls, sums: Tensor, bias: Tensor | None = None) -> Self:
-        """`activated` is relu(sums + bias), or without a bias the sums themselves. The backward pass overwrites them."""
+        """`activated` is relu(sums + bias), or without a bias just the sums. The backward pass overwrites them."""
         zeros = torch.zeros(sums.shape[2])
         shared = _Shared(floats(zeros if bias is None else bias), NO_FLOOR if bias is None else f32(0), floats(zeros))
         sums, moments = _Moments.apply(sums.contiguous(), bias, shared)
