@@ -27,7 +27,7 @@ COPIES = 3
 HOURS = {"0.6M": (3, 1), "4.8M": (0.5, 0.25)}  # The largest input of each network: offline, and live.
 CHUNK = 150  # Frames. With either network, Kaldi is slower at 51, 300 and 600.
 MOST_DIFFERENCE = 0.03  # Of the words. Kaldi gives a whole chunk one i-vector, and never cuts at a pause.
-SEARCH = "--acoustic-scale=1 --beam=15 --max-active=7000"
+SEARCH = "--acoustic-scale=1 --beam=15 --max-active=7000 --min-active=200"  # Our defaults, and those of its recipes.
 LATTICES = f"{SEARCH} --lattice-beam=1 --determinize-lattice=false"  # As little of a lattice as can be asked for.
 STREAM = shlex.join(["python", str(ROOT / "benchmarks/stream.py")])
 
@@ -135,7 +135,9 @@ def _one_recording(model: str, size: Size, data: Path) -> Contest:
 def _difference(ours: Callable[[], Texts], labels: Path) -> Difference:
     words = read_symbols(Path("an4/graph/words.txt"))
     theirs = {utt: " ".join(words[int(label)] for label in row) for utt, row in read_transcripts(labels).items()}
-    return Difference(count_errors(theirs, ours()).rate / 100, MOST_DIFFERENCE, "of words")
+    # O and OH have one pronunciation and one probability, and Kaldi's own decoders break that tie differently.
+    both = [{utt: re.sub(r"\bOH\b", "O", text) for utt, text in texts.items()} for texts in (theirs, ours())]
+    return Difference(count_errors(*both).rate / 100, MOST_DIFFERENCE, "of words")
 
 
 def widen(text: str) -> str:
