@@ -71,7 +71,8 @@ def run(scheduler: Scheduler) -> Generator[Failure, None, None]:
                     stack.enter_context(waiting.cancelling())
             except CommandError as error:
                 if not (pause and UNREACHABLE.search(str(error))):
-                    raise UserError(f"could not submit with `{shlex.join(command)}`: {error}") from None
+                    hint = f"for other queues or options, see {scheduler.CONFIG} in docs/clusters.md"
+                    raise UserError(f"could not submit with `{shlex.join(command)}`: {error}; {hint}") from None
                 logger.warning(f"{error}; trying again")
                 time.sleep(pause)
             else:

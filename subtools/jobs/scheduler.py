@@ -70,7 +70,8 @@ class Scheduler(ABC):
 
     def arguments(self) -> list[str]:
         """The request's options in the scheduler's own words. Those with one dash are that already."""
-        translated = [word for name, value in self.options.items() for word in self.config.translate(name, value)]
+        options = sorted(self.options.items(), key=lambda one: one[0] == "partition")  # Last, it beats the GPUs' one.
+        translated = [word for name, value in options for word in self.config.translate(name, value)]
         raw = [option for option in self.request.options if not option[0].startswith("--") and option[0] != "-sync"]
         return translated + [word for option in raw for word in option]
 

@@ -23,8 +23,9 @@ class Slurm(Scheduler):
         option mem=* --mem-per-cpu $0
         option mem=0
         option num_threads=* --cpus-per-task $0
-        default gpu=0
-        option gpu=0 -p shared
+        option partition=* -p $0
+        option account=* --account $0
+        option gpu=0
         option gpu=* -p gpu --gres=gpu:$0
     """
     JOB_VARIABLE = "SLURM_ARRAY_TASK_ID"

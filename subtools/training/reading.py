@@ -16,6 +16,8 @@ def read_values(path: Path, overrides: Sequence[str]) -> dict[str, Any]:
     values = _parse_yaml(read_text(path), path)
     if not isinstance(values, dict):
         raise UserError(f"{path}: expected `key: value` lines")
+    if _names_another_network(overrides, values):
+        values["network"] = {}  # The file's keys describe its own network.
     for override in overrides:
         _apply(override, values)
     if isinstance(frontend := values.get("frontend"), dict):
@@ -43,6 +45,15 @@ def _parse_yaml(text: str, source: object) -> Any:
         raise UserError(f"{source}{line}: not valid YAML: {error.problem}") from None
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise UserError(f"{source}: not valid YAML: {str(error).splitlines()[0]}") from None
+
+
+def _names_another_network(overrides: Sequence[str], values: dict[str, Any]) -> bool:
+    """Modules of the user's own all take the same keys, so they count as one."""
+    if not isinstance(network := values.get("network"), dict):
+        return False
+    old = str(network.get("name", "xvector" if values.get("task") == "speaker" else "tdnnf"))
+    names = [name.strip() for key, _, name in (one.partition("=") for one in overrides) if key == "network.name"]
+    return any(name != old and not (":" in name and ":" in old) for name in names[-1:])
 
 
 def _apply(override: str, values: Any) -> None:

@@ -49,6 +49,11 @@ def test_a_job_gets_as_many_gpus_as_it_asks_for_whatever_its_threads(cluster):
     assert {"sge": "gpu=2\n", "slurm": "\n0,1\n"}[cluster.kind] in Path("log").read_text()
 
 
+def test_the_queue_can_be_chosen_and_a_wrong_one_is_explained(cluster):
+    flag = {"sge": "-q", "slurm": "--partition"}[cluster.kind]
+    assert "docs/clusters.md" in cluster.run(f"{cluster.dispatcher} {flag} nowhere --gpu 1 log true", status=1)
+
+
 def test_a_failure_is_shown_while_other_jobs_go_on(cluster):
     Path("job.sh").write_text('[ $1 = 1 ] || { echo "the cause"; kill -9 $$; }; until [ -e go ]; do sleep 0.1; done')
     dispatcher = cluster.start(f"{cluster.dispatcher} JOB=1:2 log/x.JOB.log bash job.sh JOB")

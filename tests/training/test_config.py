@@ -27,6 +27,12 @@ def test_overrides():
     assert (config.frontend.features.low_freq, config.frontend.features.num_mel_bins) == (50, 40)
 
 
+def test_another_networks_name_leaves_the_files_network_behind():
+    network = SpeakerConfig.read(DEMO, ["network.channels=16", "network.name=ecapa"]).network
+    assert (network.name, network.channels, network.embedding_dim) == ("ecapa", 16, 192)
+    assert SpeakerConfig.read(DEMO, ["network.name=xvector"]) == SpeakerConfig.read(DEMO)
+
+
 @pytest.mark.parametrize(
     ("override", "message"),
     [
