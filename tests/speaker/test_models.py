@@ -20,7 +20,7 @@ from subtools.speaker.examples import prepare
 from subtools.speaker.model import SpeakerModel
 from subtools.speaker.task import SpeakerTask
 
-MANUAL = (ROOT / "docs/configuration.md").read_text().partition("### Your own network")[2]
+MANUAL = (ROOT / "docs/architecture.md").read_text().partition("## Adding a network")[2]
 OWN_CODE, OWN_CONFIG = (re.search(rf"```{kind}\n(.*?)```", MANUAL, re.S)[1] for kind in ("python", "yaml"))
 OWN = OWN_CONFIG.replace("network: ", "network=", 1)
 

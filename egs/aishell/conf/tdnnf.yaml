@@ -1,5 +1,5 @@
 # The size of Kaldi's TDNN-F for AISHELL, meant for GPUs. The training settings have not been tried on the corpus.
-# docs/recognition.md lists every key.
+# docs/configuration.md lists every key.
 task: asr
 
 frontend:

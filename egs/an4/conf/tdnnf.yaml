@@ -1,5 +1,5 @@
 # A small TDNN-F that trains on one CPU core in minutes. RESULTS.md says how these settings were chosen, and
-# docs/recognition.md lists every key.
+# docs/configuration.md lists every key.
 task: asr
 
 frontend:

@@ -1,4 +1,4 @@
-# A starting point for a few hours of speech. docs/recognition.md lists every key.
+# A starting point for a few hours of speech. docs/configuration.md lists every key.
 task: asr
 
 frontend:

@@ -1,4 +1,4 @@
-# A very small TDNN-F, for the synthetic voices. docs/recognition.md lists every key.
+# A very small TDNN-F, for the synthetic voices. docs/configuration.md lists every key.
 task: asr
 
 frontend:
