@@ -6,11 +6,12 @@ they are shorter than its utterances, so an epoch has as many chunks.
 
 import os
 import shlex
+import statistics
 import sys
 from pathlib import Path
 
 import soundfile
-from harness import ROOT, race, shell, workspace
+from harness import ROOT, shell, workspace
 
 UTTERANCES, PER_SPEAKER, PER_VIDEO = int(os.environ.get("UTTERANCES", 1_000_000)), 167, 7
 CONFIG = ROOT / "egs/voxceleb/conf/resnet34.yaml"
@@ -58,5 +59,6 @@ with workspace(__doc__, hours=0) as arguments:
     flags = [f"--set={setting}" for setting in SETTINGS]
     wall, cpu, megabytes = shell(shlex.join(["subtools", "speaker", "prepare", "--nj=2", *flags, str(CONFIG), "data"]))
     print(f"Preparing {UTTERANCES:,} utterances, once: {wall:.1f} s, {cpu:.1f} CPU s, {megabytes:.0f} MB", flush=True)
-    timing = race({"load": shlex.join([sys.executable, "-c", FIRST_BATCH])}, arguments.repeats)["load"]
-    print(f"From start to first batch: {timing.wall:.1f} s, {timing.cpu:.1f} CPU s, {timing.megabytes:.0f} MB")
+    _, *runs = (shell(shlex.join([sys.executable, "-c", FIRST_BATCH])) for _ in range(1 + arguments.repeats))
+    wall, cpu, megabytes = map(statistics.median, zip(*runs))
+    print(f"From start to first batch: {wall:.1f} s, {cpu:.1f} CPU s, {megabytes:.0f} MB")

@@ -19,24 +19,34 @@ if importlib.util.find_spec("horovod"):
     RUNS["Two, Horovod"] = "--nproc=2 --multi-gpu-solution=horovod"
 
 
-def measure(arguments: list[str], flags: str) -> tuple[float, float]:
-    """Examples a second, and wall seconds."""
+def train(arguments: list[str], on_cpu: bool = True) -> tuple[list[dict[str, float]], float]:
+    """The training rows of its metrics, and its wall seconds."""
     with tempfile.TemporaryDirectory() as exp:
-        command = [sys.executable, "-m", "subtools", "train", "--omp-num-threads=1", "--set=monitor.log_every=5"]
-        wall = shell(f"CUDA_VISIBLE_DEVICES= {shlex.join([*command, *arguments, exp])} {flags}")[0]
+        command = shlex.join([sys.executable, "-m", "subtools", "train", *arguments, exp])
+        wall = shell("CUDA_VISIBLE_DEVICES= " * on_cpu + command)[0]
         rows = map(json.loads, Path(exp, "metrics.jsonl").read_text().splitlines())
-        paces = [row["per_second"] for row in rows if row["split"] == "train" and row["step"] % 5 == 0]
-        return statistics.harmonic_mean(paces[len(paces) // 2 :]), wall
+        return [row for row in rows if row["split"] == "train"], wall
 
 
-parser = argparse.ArgumentParser(description=__doc__, usage="%(prog)s [--repeats N] [--set K=V]... CONFIG DATA")
-parser.add_argument("--repeats", type=int, default=3)
-options, arguments = parser.parse_known_args()
-rounds = [[measure(arguments, flags) for flags in RUNS.values()] for _ in range(options.repeats)]
-alone = statistics.median(one[0][0] for one in rounds)
-print("| Ranks | Examples a second | Ratio | Spread | Wall s |\n| --- | --- | --- | --- | --- |")
-for name, runs in zip(RUNS, zip(*rounds)):
-    paces, walls = zip(*runs)
-    pace = statistics.median(paces)
-    spread = (max(paces) - min(paces)) / pace
-    print(f"| {name} | {pace:.0f} | {pace / alone:.2f} | {spread:.0%} | {statistics.median(walls):.1f} |")
+def pace(rows: list[dict[str, float]]) -> float:
+    """Examples a second in the second half. The last row may stand for fewer steps than the others."""
+    return statistics.harmonic_mean(row["per_second"] for row in rows[len(rows) // 2 : -1] or rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, usage="%(prog)s [--repeats N] [--set K=V]... CONFIG DATA")
+    parser.add_argument("--repeats", type=int, default=3)
+    options, arguments = parser.parse_known_args()
+    arguments += ["--omp-num-threads=1", "--set=monitor.log_every=5"]
+    rounds = [[train(arguments + flags.split()) for flags in RUNS.values()] for _ in range(options.repeats)]
+    alone = statistics.median(pace(one[0][0]) for one in rounds)
+    print("| Ranks | Examples a second | Ratio | Spread | Wall s |\n| --- | --- | --- | --- | --- |")
+    for name, runs in zip(RUNS, zip(*rounds)):
+        paces, wall = [pace(rows) for rows, _ in runs], statistics.median(wall for _, wall in runs)
+        median = statistics.median(paces)
+        spread = (max(paces) - min(paces)) / median
+        print(f"| {name} | {median:.0f} | {median / alone:.2f} | {spread:.0%} | {wall:.1f} |")
+
+
+if __name__ == "__main__":
+    main()

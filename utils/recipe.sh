@@ -63,7 +63,7 @@ begin() {
   for name in gpu_id nproc omp_num_threads; do device+=(${!name:+"--${name//_/-}=${!name}"}); done
   prepare_flags=("${overrides[@]}" --nj "$nj" --cmd "$train_cmd")
   infer_flags=("${device[@]}" --nj "$nj" --cmd "$decode_cmd")
-  train_flags=("${overrides[@]}" "${device[@]}" --cmd "$cuda_cmd")
+  train_flags=("${overrides[@]}" "${device[@]}" --cmd "$cuda_cmd" --prepare-cmd "$train_cmd")
   for name in nnodes multi_gpu_solution port rank_table start_timeout hang_timeout; do
     train_flags+=(${!name:+"--${name//_/-}=${!name}"})
   done

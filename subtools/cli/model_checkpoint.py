@@ -8,7 +8,6 @@ from typer import Argument, Option
 
 from subtools.cli.common import command_group
 from subtools.errors import UserError
-from subtools.files import staged, write_text
 
 app = command_group()
 logger = logging.getLogger(__name__)
@@ -23,11 +22,12 @@ def from_checkpoint(
     step: Annotated[int | None, Option(help="the last of them from this step; by default the latest.")] = None,
 ) -> None:
     """Make a model from a checkpoint, or from the mean of several."""
-    from subtools.cli.tasks import prepare_training, read_config
+    from subtools.cli.tasks import reopen
     from subtools.jobs.dispatch import Jobs
     from subtools.jobs.local import available_cores
     from subtools.training import checkpoints
     from subtools.training.experiment import Experiment
+    from subtools.training.run import write_model
 
     experiment = Experiment(exp)
     if out.exists():
@@ -35,13 +35,8 @@ def from_checkpoint(
     if out.resolve() == experiment.model.resolve():
         raise UserError(f"{out}: a model here would mark the training as finished; choose another name")
     weights, steps = checkpoints.average(experiment.checkpoints, average, step)
-    config = read_config(exp / "config.yaml", [])
-    prepared = prepare_training(config, data, Jobs(available_cores()))
-    if not experiment.is_claimed(config, prepared.data):
-        raise UserError(f"{exp}: its checkpoints were not trained on {data} with {exp / 'config.yaml'}")
+    config, prepared = reopen(experiment, data, Jobs(available_cores()))
     task = prepared.make_task()
     task.model.load_state_dict(weights)
-    with staged(out) as folder:
-        write_text(folder / "config.yaml", config.to_yaml())
-        task.write_model(folder)
+    write_model(task, config, out)
     logger.info(f"{out}: made from step{'s' * (average > 1)} {', '.join(map(str, steps))}")

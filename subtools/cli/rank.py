@@ -3,7 +3,7 @@
 from contextlib import nullcontext
 from pathlib import Path
 
-from subtools.cli.tasks import prepare_training, read_config
+from subtools.cli.tasks import reopen
 from subtools.errors import UserError, describe
 from subtools.files import read_json
 from subtools.jobs.dispatch import Jobs
@@ -33,10 +33,7 @@ def app(arguments: list[str], prog_name: str) -> int:
 
 def _train(experiment: Experiment, attempt: Attempt, data: Path, machine: int) -> None:
     plan = Plan.parse(read_json(attempt.folder / PLAN), PLAN)
-    config = read_config(experiment.path / "config.yaml", None)
-    prepared = prepare_training(config, data, Jobs())
-    if not experiment.is_claimed(config, prepared.data):
-        raise UserError(f"{data} changed while the job waited")
+    config, prepared = reopen(experiment, data, Jobs())
 
     from subtools.training import launch
     from subtools.training.run import Run

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from subtools.errors import UserError
 from subtools.jobs.dispatch import Jobs
+from subtools.training.experiment import Experiment
 from subtools.training.reading import read_values
 
 if TYPE_CHECKING:
@@ -35,6 +36,15 @@ def read_config(path: Path, overrides: list[str] | None) -> "SpeakerConfig | Asr
 def prepare_training(config: "SpeakerConfig | AsrConfig", data: Path, jobs: Jobs) -> Prepared:
     """Make whatever examples are not up to date."""
     return _speaker(config, data, jobs) if config.task == "speaker" else _asr(config, data, jobs)
+
+
+def reopen(experiment: Experiment, data: Path, jobs: Jobs) -> "tuple[SpeakerConfig | AsrConfig, Prepared]":
+    """The config and the examples of a run that has been started."""
+    config = read_config(path := experiment.path / "config.yaml", None)
+    prepared = prepare_training(config, data, jobs)
+    if not experiment.is_claimed(config, prepared.data):
+        raise UserError(f"{experiment.path}: this run was not started with {data} and {path} as they are now")
+    return config, prepared
 
 
 def _speaker(config: "SpeakerConfig", data: Path, jobs: Jobs) -> Prepared:

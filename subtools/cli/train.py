@@ -38,6 +38,7 @@ def train(
     threads: Threads = None,
     rank_table: Annotated[Path | None, Option(help="Take ranks and Ascend devices from this HCCL rank table.")] = None,
     cmd: Annotated[str, Option(help="The dispatcher to submit the training to.")] = LOCAL,
+    prepare_cmd: Annotated[str, Option(help="The one for making examples; by default --cmd without GPUs.")] = "",
     start_timeout: Annotated[int, Option(min=1, help="Seconds that a machine waits for the others to start.")] = 600,
     hang_timeout: Annotated[int, Option(min=1, help="Seconds without progress after which all ranks stop.")] = 600,
     restart: Annotated[bool, Option("--restart", help="Set the run in EXP aside and start afresh.")] = False,
@@ -72,7 +73,7 @@ def train(
     # Where the user starts the command several times, the one with rank 0 looks after the folder.
     leads = launched.rank == 0 if launched else not table or 0 in table.here()
     with experiment.held() if leads else nullcontext():
-        prepared = prepare_training(settings, data, Jobs(available_cores(), cmd).asking("--gpu", 0))
+        prepared = prepare_training(settings, data, Jobs(available_cores(), prepare_cmd or cmd).asking("--gpu", 0))
         if experiment.is_done(settings, prepared.data) and not restart:
             logger.info(f"{exp}: training has finished already")
             return

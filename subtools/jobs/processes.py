@@ -21,10 +21,14 @@ def end_with_parent(how: signal.Signals) -> None:
 
 @contextmanager
 def on_stop(handle: Callable[[int], object]) -> Iterator[None]:
-    """Call `handle(number)` on each of the STOP_SIGNALS that is not being ignored. A second Ctrl-C interrupts."""
+    """Call `handle(number)` on each of the STOP_SIGNALS that is not being ignored.
+
+    A second Ctrl-C interrupts, where one would have done so before.
+    """
+    interrupts = signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
     def handler(number: int, _: object) -> None:
-        if number == signal.SIGINT:
+        if number == signal.SIGINT and interrupts:
             signal.signal(number, signal.default_int_handler)
         handle(number)
 

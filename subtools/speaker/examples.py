@@ -113,7 +113,8 @@ def prepare(config: SpeakerConfig, path: Path, jobs: Jobs) -> Examples:
     for column in (columns.pop("checksum"), labels, held_out):
         contents = zlib.crc32(column.tobytes(), contents)
     identity |= {"examples": count, "speakers": len(speakers), "contents": f"{contents:08x}"}
-    logger.info(f"{path}: {count} training examples of {len(speakers)} speakers, and {len(chosen)} for validation")
+    voices = f"{len(speakers) // len(speeds)} speakers" + f" at {len(speeds)} speeds" * (len(speeds) > 1)
+    logger.info(f"{path}: {count} training examples of {voices}, and {len(chosen)} for validation")
     return Examples(settings.frontend, speeds, folder, columns, speakers, labels, held_out, identity)
 
 

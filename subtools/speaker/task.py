@@ -20,7 +20,7 @@ from subtools.speaker.examples import Examples
 from subtools.speaker.model import SpeakerModel
 from subtools.speaker.sampler import Chunk, ChunkReader, Sampler
 from subtools.speaker.start import start_model, start_weights
-from subtools.training.trainer import Batch
+from subtools.training.batches import Batch
 
 MEAN_SAMPLE = 500  # Utterances from which a new model gets its mean embedding,
 MEAN_FRAMES = 3000  # and the most that it takes of each.
@@ -88,5 +88,7 @@ class SpeakerTask:
         )
         sample = natural[:: math.ceil(len(natural) / MEAN_SAMPLE)].tolist()
         chunks = (Chunk(number, 0, min(self.examples[number].frames, MEAN_FRAMES)) for number in sample)
-        embedded = Embedder(model).embed((chunk, self.reader(chunk)) for chunk in chunks)
+        embedded = Embedder(model, threads=torch.get_num_threads()).embed(
+            (chunk, self.reader(chunk)) for chunk in chunks
+        )
         Backend.centring(np.stack([embedding for _, embedding in embedded])).save(model)

@@ -37,13 +37,14 @@ class Shares(Dataset[list[Batch] | str]):
             return str(error)  # Raised in a loading process, it would arrive wrapped in a traceback.
 
     def load(self, steps: range, device: torch.device) -> Iterator[list[Batch]]:
-        """A GPU is fed by other processes. On the CPU they would only take cores from the network."""
+        """A GPU is fed by other processes, on all the rank's cores but one. On the CPU they would only slow it."""
+        loaders = 0 if device.type == "cpu" else min(MOST_LOADERS, max(torch.get_num_threads() - 1, 1))
         asked = time.monotonic()
         for batches in DataLoader(
             self,
             batch_size=None,
             sampler=steps,
-            num_workers=0 if device.type == "cpu" else min(MOST_LOADERS, torch.get_num_threads()),
+            num_workers=loaders,
             pin_memory=device.type == "cuda",
             worker_init_fn=_outlast_signals,
         ):

@@ -54,10 +54,14 @@ class TrainingConfig(Options):
 class MonitorConfig(Options):
     """None of these changes the weights. Intervals are in steps."""
 
-    log_every: int = Field(50, gt=0)
-    validate_every: int = Field(500, gt=0)
+    log_every: int | None = Field(None, gt=0)
+    validate_every: int | None = Field(None, gt=0)
     checkpoint_every: int = Field(500, gt=0)
     keep_checkpoints: int = Field(3, gt=0)
+
+    def intervals(self, steps: int) -> tuple[int, int]:
+        """Of logging and validation. By default even a short run gets curves."""
+        return self.log_every or min(50, math.ceil(steps / 20)), self.validate_every or min(500, math.ceil(steps / 5))
 
 
 class TrainerConfig(Options):

@@ -92,9 +92,9 @@ class DdpGroup(Group):
             model = nn.SyncBatchNorm.convert_sync_batchnorm(model)
         # Looking for unused parameters also keeps DDP from reordering its buckets after the first step.
         warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")
-        self._ddp = nn.parallel.DistributedDataParallel(
-            _WithUnusedParameter(model), broadcast_buffers=False, find_unused_parameters=True
-        )
+        if distributed.get_backend() == "gloo":  # For an unused parameter DDP would wait for a GPU, at every step.
+            model = _WithUnusedParameter(model)
+        self._ddp = nn.parallel.DistributedDataParallel(model, broadcast_buffers=False, find_unused_parameters=True)
         yield self._ddp
 
     def accumulating(self) -> AbstractContextManager[Any]:

@@ -28,6 +28,7 @@ def set_up(name: str, threads: int) -> torch.device:
         if device.index >= (count := module.device_count()):
             raise UserError(f"torch {torch.__version__} cannot use {name}, since it sees {count} such devices")
         module.set_device(device)
+        torch.backends.cudnn.benchmark = True  # Only speaker networks convolve, and their batches have one shape.
     elif platform.libc_ver()[0] == "glibc":
         # Keep freed memory. Otherwise each step returns its activations to the kernel and faults them in again.
         mallopt = ctypes.CDLL(None).mallopt
@@ -48,7 +49,9 @@ def has_bf16(device: torch.device) -> bool:
         return torch.cuda.get_device_capability(device) >= (8, 0)
     if device.type == "npu":
         return torch.get_device_module(device).is_bf16_supported()
-    return cpu_has("avx512_bf16", "amx_bf16", "bf16")
+    # oneDNN does the products. A build of torch may lack it, and ONEDNN_MAX_CPU_ISA may hold it back.
+    onednn_can = torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    return onednn_can and cpu_has("avx512_bf16", "amx_bf16", "bf16")
 
 
 def summary(device: torch.device) -> str:

@@ -97,7 +97,7 @@ def _supervise(
     def pass_on(number: int) -> None:
         for _, process in running.values():
             if process.pid and process.is_alive():
-                os.kill(process.pid, signal.SIGTERM if number == signal.SIGINT else number)
+                os.kill(process.pid, number)
 
     try:
         for place, environment in zip(places, environments or [{}] * len(places)):
@@ -123,7 +123,8 @@ def _supervise(
 
 def _be_rank(run: Run, place: Place, environment: dict[str, str], report: Callable[[str], object]) -> None:
     end_with_parent(signal.SIGKILL)
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent passes it on.
+    if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:  # One Ctrl-C comes from the terminal and from the parent.
+        signal.signal(signal.SIGINT, lambda number, _: sys.exit(128 + number))
     faulthandler.enable(2)
     os.environ.update(environment)
     try:

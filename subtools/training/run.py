@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 from subtools.errors import UserError, describe
 from subtools.files import staged, write_text
@@ -52,10 +53,14 @@ class Run:
                 Trainer(task, self.config, self.experiment, device, group, watchdog.beat).run()
             group.leave()
             if place.rank == 0:
-                with staged(self.experiment.model) as folder:
-                    write_text(folder / "config.yaml", self.config.to_yaml())
-                    task.write_model(folder)
+                write_model(task, self.config, self.experiment.model)
                 logger.info(f"the model is in {self.experiment.model}")
+
+
+def write_model(task: Task, config: TrainerConfig, path: Path) -> None:
+    with staged(path) as folder:
+        write_text(folder / "config.yaml", config.to_yaml())
+        task.write_model(folder)
 
 
 @contextmanager

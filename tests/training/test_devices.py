@@ -166,3 +166,14 @@ def test_impossible_runs_are_refused_before_any_work(monkeypatch, options, table
         "train", *options.split(), *["--rank-table=hccl.json"] * bool(table), "c.yaml", "d", "exp"
     )
     assert not Path("exp").exists()
+
+
+@pytest.mark.parametrize(("flags", "expected"), [([], "slurm.pl -p gpus"), (["--prepare-cmd=queue.pl"], "queue.pl")])
+def test_examples_are_made_without_gpus_and_on_their_own_queue(flags, expected, monkeypatch):
+    def refuse(config, data, jobs):
+        raise UserError(f"<{jobs.cmd}>")
+
+    monkeypatch.setattr("subtools.cli.train.prepare_training", refuse)
+    Path("c.yaml").write_text("task: speaker")
+    said = refused("train", "c.yaml", "data", "exp", "--cmd=slurm.pl --gpu 1 -p gpus", *flags)
+    assert f"<{expected} --gpu 0>" in said

@@ -16,7 +16,7 @@ def test_muon_is_torchs_for_matrices_and_adamw_for_the_rest():
     options = {"lr": 1e-3, "weight_decay": 2}
     matrices, others = ([p for p in theirs.parameters() if (p.ndim == 2) == wanted] for wanted in (True, False))
     steppers = [
-        optimizers.make_optimizer(ours, OptimizerConfig(name="muon", weight_decay=2), fused=True),
+        optimizers.make_optimizer(ours, OptimizerConfig(name="muon", weight_decay=2), fused=True, bf16=True),
         torch.optim.Muon(matrices, ns_steps=optimizers.ITERATIONS, adjust_lr_fn="match_rms_adamw", **options),
         torch.optim.AdamW(others, **options),
     ]
@@ -35,6 +35,6 @@ def test_singular_values_are_evened_out_and_zero_stays_zero(shape):
     torch.manual_seed(0)
     left, _, right = torch.linalg.svd(torch.randn(shape), full_matrices=False)
     uneven = left * torch.tensor([100, 50, 20, 10, 5, 3]) @ right
-    even, zero = optimizers.orthogonalised(torch.stack([uneven, uneven * 0]))
+    even, zero = optimizers.orthogonalised(torch.stack([uneven, uneven * 0]), bf16=True)
     assert_close(left.T @ even @ right.T, torch.eye(6), atol=0.35, rtol=0)
     assert not zero.any()

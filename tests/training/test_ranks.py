@@ -111,12 +111,13 @@ def test_signals_save_first_and_the_number_of_ranks_may_change(alone):
     for line, step, send, number in [
         ("--nproc 2", 3, os.kill, signal.SIGTERM),
         ("--nproc 1", 11, os.killpg, signal.SIGINT),
+        ("--nproc 2", 19, os.killpg, signal.SIGINT),
     ]:
         process = start(f"exp {line}", FAULT=f"0 {step} pause()")
         wait_until(Path("paused").exists)
         send(process.pid, number)
         Path("paused").unlink()
-        saved = int(re.search(r"checkpoint at step (\d+)", process.finish(128 + number))[1])
+        saved = int(re.search(rf"by {number.name}, with a checkpoint at step (\d+)", process.finish(128 + number))[1])
         assert step < saved < 30 and Path(f"exp/checkpoints/step_{saved:09d}.pt").exists()
     train("exp --nproc 3")
     assert_same_run("exp", alone)
