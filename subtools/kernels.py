@@ -3,6 +3,7 @@
 A cached loop is compiled again only when its own file changes, even if it calls one from another file.
 """
 
+import os
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -10,9 +11,12 @@ import numba
 from numba.core.caching import FunctionCache
 from numba.core.runtime import rtsys
 
-from subtools.caches import spare_folder
+from subtools.caches import ensure_cache
 
 Function = TypeVar("Function", bound=Callable[..., object])
+
+if "NUMBA_CACHE_DIR" not in os.environ:
+    ensure_cache("numba", "XDG_CACHE_HOME")  # numba turns to it if the installation is read-only.
 
 
 class _Cache(FunctionCache):
@@ -26,9 +30,5 @@ class _Cache(FunctionCache):
 def kernel(function: Function) -> Function:
     """Compile on first use and cache on disk. Arithmetic may be reordered, so inputs must be finite."""
     compiled = numba.njit(fastmath=True, error_model="numpy", nogil=True)(function)
-    try:
-        compiled._cache = _Cache(function)
-    except RuntimeError:  # numba can write neither beside the source nor under ~/.cache.
-        numba.config.CACHE_DIR = str(spare_folder())
-        compiled._cache = _Cache(function)
+    compiled._cache = _Cache(function)
     return compiled

@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 LOOP = """
 from subtools.kernels import kernel
 
@@ -16,11 +18,12 @@ print(twice(2), len(twice.stats.cache_hits))
 """
 
 
-def test_loops_are_compiled_once_and_only_into_a_private_folder(tmp_path):
+@pytest.mark.parametrize("home", [os.devnull, "~"])  # Python gives the second for a user whom the system lacks.
+def test_loops_are_compiled_once_and_only_into_a_private_folder(home, tmp_path):
     Path("loop.py").write_text(LOOP)
     Path("__pycache__").touch()
     (temporary := tmp_path / "tmp").mkdir()
-    environment = {"HOME": os.devnull, "TMPDIR": temporary}
+    environment = {"HOME": home, "TMPDIR": temporary}
 
     def call():
         return subprocess.run([sys.executable, "loop.py"], env=environment, capture_output=True, text=True)

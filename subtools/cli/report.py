@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from subtools.caches import spare_folder
+from subtools.caches import ensure_cache
 from subtools.cli.common import command_group
 
 app = command_group()
@@ -24,8 +24,8 @@ def report(
     ] = None,
 ) -> None:
     """Write one self-contained HTML page: results, training curves, the worst errors, and settings that differ."""
-    if not os.access(os.path.expanduser("~"), os.W_OK):  # noqa: PTH111
-        os.environ.setdefault("MPLCONFIGDIR", str(spare_folder()))  # Or matplotlib warns, and lists the fonts anew.
+    if "MPLCONFIGDIR" not in os.environ:
+        ensure_cache("matplotlib", "MPLCONFIGDIR")
     from subtools.report.page import write_report
     from subtools.report.runs import find_experiments
 
