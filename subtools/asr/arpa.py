@@ -159,7 +159,7 @@ def _parse(text: str, source: Path, keep: Callable[[str], bool]) -> tuple[list[l
                 score, backoff = float(fields[0]), float(fields[-1]) if len(fields) == order + 2 else 0.0
             except ValueError:
                 score = backoff = math.nan
-            if not (order < len(fields) <= order + 2 and score < math.inf and backoff < math.inf):
+            if not (order < len(fields) <= order + 2 and score < -IMPOSSIBLE and backoff < -IMPOSSIBLE):
                 raise UserError(f"{source}:{number}: expected a log probability, {order} words and perhaps a back-off")
             if order == 1:
                 if ngram[0] in unigrams:

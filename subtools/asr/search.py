@@ -101,6 +101,8 @@ class Graph:
                 f"{path}: has the input label {label}, but the network has {num_outputs} outputs; "
                 f"label k must stand for output k - 1, not for a transition-id; {KALDIS}"
             )
+        if fst.has_endless_loop():
+            raise UserError(f"{path}: has a loop of arcs without input, with a negative cost")
         labels = fst.arcs["output"][fst.arcs["output"] != 0]
         if len(unnamed := labels[~np.isin(labels, list(words))]):
             raise UserError(f"{folder / WORDS}: no word for the graph's output label {unnamed[0]}")

@@ -7,7 +7,7 @@ import numpy as np
 
 from subtools.errors import UserError
 from subtools.inference.devices import Precision, cpu_has
-from subtools.inference.model import GRAPH, INT8_GRAPH, Model
+from subtools.inference.model import DESCRIPTION, GRAPH, INT8_GRAPH, Model
 
 State = list[np.ndarray]
 # Without these instructions, pairs of 8-bit products are summed in 16 bits, which full-range weights would overflow.
@@ -63,14 +63,24 @@ class OnnxEngine:
             self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
         except Exception as error:  # onnxruntime's errors share no other base.
             raise UserError(f"{file}: truncated or damaged ({error})") from None
+        self._misfit = f"{file}: damaged, or not the network that {DESCRIPTION} describes"
+        width = self._session.get_outputs()[0].shape[-1:]
+        if width and isinstance(width[0], int) and width[0] != getattr(model.description, "outputs", width[0]):
+            raise UserError(self._misfit)
         inputs = self._session.get_inputs()
         self._names = [described.name for described in inputs]
         self._no_state = [np.zeros((1, 0, described.shape[2]), np.float32) for described in inputs[2:]]
 
     def __call__(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
-        return np.concatenate([self._session.run(None, {"frames": frames[None]})[0] for frames in inputs])
+        return np.concatenate([self._run([frames[None]])[0] for frames in inputs])
 
     def advance(self, feats: np.ndarray, ivectors: np.ndarray, state: State) -> tuple[np.ndarray, State]:
         inputs = [feats[None], ivectors[None], *(state or self._no_state)]
-        outputs, *state = self._session.run(None, dict(zip(self._names, inputs, strict=True)))
+        outputs, *state = self._run(inputs)
         return outputs[0], state
+
+    def _run(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
+        try:
+            return self._session.run(None, dict(zip(self._names, inputs, strict=True)))
+        except Exception as error:
+            raise UserError(f"{self._misfit} ({' '.join(str(error).split())})") from None
