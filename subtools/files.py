@@ -3,12 +3,13 @@
 import fcntl
 import glob
 import hashlib
+import itertools
 import json
 import os
 import shutil
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,14 @@ def decode(content: bytes, source: object, first_line: int = 1) -> str:
     return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
 
 
+def encode(text: str, target: object) -> bytes:
+    try:
+        return text.encode()
+    except UnicodeEncodeError as error:
+        name = text[text.rfind(" ", 0, error.start) + 1 : error.end]
+        raise UserError(f"{target}: cannot hold the name {name!a}, which is not UTF-8; rename that") from None
+
+
 def read_text(path: Path) -> str:
     return decode(path.read_bytes(), path)
 
@@ -38,6 +47,8 @@ def read_json(path: Path) -> Any:
         return json.loads(read_text(path))
     except json.JSONDecodeError as error:
         raise UserError(f"{path}:{error.lineno}: damaged JSON: {error.msg}") from None
+    except (ValueError, RecursionError):
+        raise UserError(f"{path}: damaged JSON: a number is too long, or brackets are nested too deeply") from None
 
 
 def check_format(source: object, found: object, newest: int) -> None:
@@ -70,6 +81,12 @@ def staged(path: Path) -> Iterator[Path]:
         remove(partial)
 
 
+def first_free(path: Path) -> Path:
+    """Of PATH.1, PATH.2, ..."""
+    numbered = (path.with_name(f"{path.name}.{number}") for number in itertools.count(1))
+    return next(free for free in numbered if not free.exists())
+
+
 def remove(path: Path) -> None:
     if path.is_dir():
         shutil.rmtree(path, ignore_errors=True)
@@ -85,10 +102,16 @@ def remove_partials(folder: Path, prefix: str = "") -> None:
 
 def write_text(path: Path, text: str) -> None:
     """Replace a file at once, or leave it untouched if it already says this."""
-    content = text.encode()
-    if not (path.is_file() and path.read_bytes() == content):
-        with staged(path) as partial:
-            partial.write_bytes(content)
+    write_texts({path: text})
+
+
+def write_texts(texts: Mapping[Path, str]) -> None:
+    """None is replaced until all are written, so that a full disk cannot leave old and new files side by side."""
+    with ExitStack() as stack:
+        for path, text in texts.items():
+            content = encode(text, path)
+            if not (path.is_file() and path.read_bytes() == content):
+                stack.enter_context(staged(path)).write_bytes(content)
 
 
 def write_json(path: Path, value: object) -> None:

@@ -36,6 +36,12 @@ def read_conf(path: Path) -> dict[str, str]:
     return dict(parse_flag(line, f"{path}:{number}") for number, line in enumerate(lines, 1) if line)
 
 
+def read_flags(path: Path) -> dict[str, str]:
+    """Likewise for files such as cmvn_opts, which Kaldi's scripts paste into a command line."""
+    lines = (line.partition("#")[0] for line in read_text(path).replace("--config ", "--config=").split("\n"))
+    return dict(parse_flag(word, str(path)) for line in lines for word in line.split())
+
+
 def parse_flag(flag: str, where: str) -> tuple[str, str]:
     name, equals, value = flag.partition("=")
     if not name.startswith("--") or len(name.split()) != 1:
@@ -50,14 +56,18 @@ def _explain(model: type[BaseModel], values: Any, error: Mapping[str, Any], flag
     # pydantic's path also holds the tags of unions, which the user did not write.
     path = []
     for part in error["loc"]:
-        if isinstance(values, list) or (isinstance(values, dict) and part in values):
+        if part in (range(len(values)) if isinstance(values, list) else values if isinstance(values, dict) else ()):
             path.append(str(part))
             values = values[part]
     key = spell(".".join(path))
     if error["type"] == "extra_forbidden":
         known = {name for section in _sections(model, path[:-1]) for name in section.model_fields} - {path[-1]}
         hint = "".join(f"; did you mean {spell(name)}?" for name in difflib.get_close_matches(path[-1], known, 1))
+        if not hint and known and not flags:
+            hint = f"; the keys there are {', '.join(sorted(known))}"
         return f"unknown {'option' if flags else 'key'} {key}{hint}"
+    if error["type"] == "missing" and isinstance(values, list):
+        return f"{key} is {values}, which has too few values"
     if error["type"] == "missing":
         return f"missing key {'.'.join([*path, error['loc'][-1]])}"
     if error["type"] == "value_error":

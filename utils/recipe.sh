@@ -108,12 +108,14 @@ submit() {
   if [[ ${1%% *} == run.pl ]]; then "${@:3}"; else subtools submit "$@"; fi
 }
 
-# Usage: needs STAGE FILE...   Stops unless the files, which that stage makes, are there.
+# Usage: needs STAGE FILE...   Stops unless the files, which that stage makes, are there, and from today's audio.
 needs() {
-  local file
+  local file results=()
   for file in "${@:2}"; do
     [[ -e $file ]] || die "$file is missing; stage $1 makes it"
+    [[ ! -e ${file%/*}/.source.json ]] || results+=("${file%/*}")
   done
+  ((${#results[@]} == 0)) || subtools data unchanged "${results[@]}" || die "run stage $1 again"
 }
 
 # Usage: suggest ARGUMENT...   Prints a subtools command that works as it stands in the caller's shell.

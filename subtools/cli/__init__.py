@@ -30,6 +30,8 @@ HIDDEN = ("job", "rank", "queue", "slurm", "submit")
 
 
 def main() -> None:
+    if sys.getfilesystemencoding() != "utf-8":  # Tables hold paths, so both must be UTF-8 under any locale.
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
     # Work is spread over jobs, so BLAS threads would only compete with them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # By default torch's threads spin so long for each other that training on a busy machine is many times slower.

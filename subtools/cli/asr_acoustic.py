@@ -78,6 +78,7 @@ def decode(
     """Recognise each utterance: OUT/text. DATA needs only wav.scp."""
     from subtools.asr import decode
     from subtools.asr.chunks import ChunkOptions
+    from subtools.data.sources import noting_source
 
     if any((out / name).exists() for name in ("wav.scp", "feats.scp", "utt2spk")):
         raise BadParameter(f"{out} is a data directory, and the hypotheses would replace its transcripts")
@@ -87,4 +88,5 @@ def decode(
     chunks = ChunkOptions(frames_per_chunk=frames_per_chunk, ivector_per_chunk=ivector_per_chunk)
     search = {"beam": beam, "max_active": max_active, "lm_weight": lm_weight, "insertion_penalty": insertion_penalty}
     network = decode.Network.of(model, devices, precision, chunks)
-    decode.decode(network, data, out, jobs, graph or model / "graph", search | {"pause": pause})
+    with noting_source(data, out):
+        decode.decode(network, data, out, jobs, graph or model / "graph", search | {"pause": pause})

@@ -9,9 +9,10 @@ from typer import Argument, BadParameter, Option
 from subtools.cli.common import Data, command_group
 from subtools.data import edit, folders
 from subtools.data.directory import TABLES, DataDir
+from subtools.data.sources import check_source
 from subtools.data.tables import first_words
 from subtools.data.trials import write_trials
-from subtools.data.validate import check_contents, check_tables
+from subtools.data.validate import check_contents, check_tables, warn_of_order
 from subtools.features.stored import check_origins
 from subtools.files import read_text
 
@@ -27,7 +28,7 @@ def validate(
     no_text: Annotated[bool, Option("--no-text", help="Neither require nor check text.")] = False,
     no_wav: Annotated[bool, Option("--no-wav", help="Neither require nor open the audio.")] = False,
     non_print: Annotated[bool, Option("--non-print", help="Allow control characters in text.")] = False,
-    no_spk_sort: Annotated[bool, Option("--no-spk-sort", help="Always so: order never matters here.")] = False,
+    no_spk_sort: Annotated[bool, Option("--no-spk-sort", help="With --kaldi: speakers may sort otherwise.")] = False,
     skip_feats: Annotated[bool, Option("--skip-feats", help="Ignore the tables that feature steps write.")] = False,
     tables_only: Annotated[bool, Option("--tables-only", help="Open neither audio nor archives.")] = False,
     kaldi: Annotated[
@@ -44,12 +45,21 @@ def validate(
     ignored = {"feats.scp", "vad.scp", "cmvn.scp", "utt2num_frames", "utt2dur"} if skip_feats else set()
     checked = DataDir.read(data, [name for name in TABLES if name not in ignored and not (no_text and name == "text")])
     check_tables(checked, [name for name, is_required in required.items() if is_required], non_print)
+    if kaldi:
+        warn_of_order(checked, by_speaker=not no_spk_sort)
     if no_wav:
-        checked = checked.only(*checked.tables.keys() - {"wav.scp"})
+        checked = checked.without("wav.scp")
     if not tables_only:
         check_contents(checked)
         check_origins(checked)
     logger.info(f"{data}: valid, with {len(checked.utterances)} utterances of {len(checked.spk2utt)} speakers")
+
+
+@app.command()
+def unchanged(results: Annotated[list[Path], Argument(help="Folders that `embed` or `decode` wrote.")]) -> None:
+    """Check that the audio is still that which these results were made from."""
+    for folder in results:
+        check_source(folder)
 
 
 @app.command()

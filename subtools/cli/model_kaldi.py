@@ -7,7 +7,7 @@ from typer import Argument, BadParameter, Option
 
 
 def import_kaldi(
-    network: Annotated[Path, Argument(help="A chain model's final.mdl or an x-vector final.raw, binary or text.")],
+    network: Annotated[Path, Argument(help="A chain model's final.mdl or an x-vector final.raw, or its folder.")],
     model: Annotated[Path, Argument(help="The model directory to make.")],
     mfcc_config: Annotated[Path | None, Option(help="The feature conf that the network was trained with.")] = None,
     fbank_config: Annotated[Path | None, Option(help="Instead, for a network that takes filter banks.")] = None,
@@ -20,8 +20,13 @@ def import_kaldi(
     from subtools.features.vad import EnergyVad
     from subtools.nnet3.model import import_kaldi
 
-    if bool(mfcc_config) == bool(fbank_config):
+    if mfcc_config and fbank_config:
         raise BadParameter("give either --mfcc-config or --fbank-config")
-    features = MfccOptions.from_conf(mfcc_config) if mfcc_config else FbankOptions.from_conf(fbank_config)
+    if network.is_dir():
+        network /= (
+            "final.raw" if (network / "final.raw").exists() and not (network / "final.mdl").exists() else "final.mdl"
+        )
+    kind, conf = (MfccOptions, mfcc_config) if mfcc_config else (FbankOptions, fbank_config)
+    features = kind.from_conf(conf) if conf else None
     vad = EnergyVad.from_conf(vad_config) if vad_config else None
     import_kaldi(network, model, features, ivector_extractor, graph, vad)

@@ -8,6 +8,7 @@ from typer import Argument, BadParameter, Option
 
 from subtools.cli.common import Cmd, Config, Data, ModelDir, Nj, Overrides, Threads, command_group
 from subtools.cli.devices import GpuId, Nproc, PrecisionFlag
+from subtools.data.sources import noting_source
 from subtools.data.trials import read_trials
 from subtools.errors import UserError, located
 from subtools.files import enter_json, write_text
@@ -51,7 +52,8 @@ def embed(
     """Extract an embedding for each utterance: OUT/xvector.scp. DATA needs only wav.scp."""
     jobs, devices = for_inference(Jobs(nj, cmd), gpu_id, nproc, threads)
     speeds = _configured(config, overrides).speeds or (1.0,)
-    embedding.embed(SpeakerModel.read(model), data, out, jobs, devices, precision, speeds)
+    with noting_source(data, out):
+        embedding.embed(SpeakerModel.read(model), data, out, jobs, devices, precision, speeds)
 
 
 @app.command()

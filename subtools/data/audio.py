@@ -13,6 +13,7 @@ from typing import IO, TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from subtools.data import ffmpeg
 from subtools.errors import UserError, located
 
 if TYPE_CHECKING:
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
 FULL_SCALE = 32768  # Kaldi works on the 16-bit range, not on -1 to 1.
 BLOCK = 1 << 20  # Samples read at a time.
-RATES = range(1000, 768_001)
+LOWEST_RATE, HIGHEST_RATE = 1000, 768_000
 STREAMED_SIZES = (0, 0xFFFFFFFF, 0x7FFFF000, 0x7FFFFFFF)  # What tools write when they cannot seek back.
 PCM, FLOAT, ALAW, ULAW, EXTENSIBLE = 1, 3, 6, 7, 0xFFFE
 WAV_CODINGS = {
@@ -43,6 +44,11 @@ class WavLayout(NamedTuple):
     frame_bytes: int
     offset: int
     size: int
+
+
+def check_rate(rate: float) -> None:
+    if not LOWEST_RATE <= rate <= HIGHEST_RATE:
+        raise UserError(f"a sample rate of {rate} Hz is outside the limits, {LOWEST_RATE} to {HIGHEST_RATE}")
 
 
 def is_command(entry: str) -> bool:
@@ -75,19 +81,22 @@ class Recording:
         self.close = self._stack.close
 
     def _open(self, start: int, stack: ExitStack) -> None:
-        size = os.fstat(self._file.fileno()).st_size
-        self._wav = wav = _wav_layout(self._file, start, size)
+        wav = _wav_layout(self._file, start)
+        if demuxer := None if wav else ffmpeg.demuxer_for(self._file):
+            encoded, self._file = self._file, stack.enter_context(tempfile.TemporaryFile(buffering=0))  # noqa: SIM115
+            ffmpeg.convert(encoded, demuxer, self._file)
+            wav = _wav_layout(self._file, 0)
+        self._wav = wav
         self.is_plain = wav is not None and wav.coding == "PCM_16"
         if wav and wav.coding:
             self.rate, self.channels, self.length = wav.rate, wav.channels, wav.size // wav.frame_bytes
         else:
             self._sound = stack.enter_context(_open_with_libsndfile(self._file))
             self.rate, self.channels, self.length = self._sound.samplerate, self._sound.channels, self._sound.frames
-        self.is_lossy = self._sound is not None and self._sound.subtype in LOSSY
+        self.is_lossy = self._sound.subtype in LOSSY if self._sound else demuxer is not None
         if self.length == 0:
             raise UserError("the audio has no samples")
-        if self.rate not in RATES:
-            raise UserError(f"a sample rate of {self.rate} Hz is outside the limits, {RATES[0]} to {RATES[-1]}")
+        check_rate(self.rate)
 
     def read(self, start: int, stop: int, channel: int) -> Iterator[np.ndarray]:
         """Samples `start` to `stop` of one channel, in float32 blocks."""
@@ -149,7 +158,7 @@ def _run(entry: str) -> IO[bytes]:
     return output
 
 
-def _wav_layout(file: IO[bytes], start: int, file_size: int) -> WavLayout | None:
+def _wav_layout(file: IO[bytes], start: int) -> WavLayout | None:
     """Where a WAV's samples are, or None for another format. libsndfile would read a truncated one short."""
     header = os.pread(file.fileno(), 12, start)
     if not header:
@@ -172,7 +181,7 @@ def _wav_layout(file: IO[bytes], start: int, file_size: int) -> WavLayout | None
             if tag == EXTENSIBLE:
                 tag = int.from_bytes(form[24:26], "little")
             coding = WAV_CODINGS.get((tag, bits)) if channels and frame_bytes * 8 == channels * bits else None
-            available = file_size - position
+            available = os.fstat(file.fileno()).st_size - position
             # sox rounds its placeholder down to whole frames.
             placeholder = size in STREAMED_SIZES or 0 < 0x7FFFF000 - size < frame_bytes
             if placeholder and not start:
@@ -196,10 +205,7 @@ def _open_with_libsndfile(file: IO[bytes]) -> "soundfile.SoundFile":
     try:
         sound = soundfile.SoundFile(os.dup(file.fileno()))
     except soundfile.LibsndfileError as error:
-        raise UserError(
-            f"cannot be read as audio ({error.error_string}) For m4a and the like, "
-            "put `ffmpeg -i FILE -f wav - |` in wav.scp"
-        ) from None
+        raise UserError(f"cannot be read as audio ({error.error_string}) Convert it to WAV, as with ffmpeg") from None
     promised = re.search(rb"sample_count -i (\d+)", header) if is_sphere else None
     # libsndfile notes a short file only in its log.
     overstated = re.search(r"(?:data|SSND|Data Size|riff|Riff size) *: (\d+) \(should be (\d+)\)", sound.extra_info)

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, Self
 
 from subtools.data.tables import Table, format_table, group, parse_table, ungroup
 from subtools.errors import UserError, examples
-from subtools.files import read_text, write_text
+from subtools.files import read_text, write_texts
 
 Keyed = Literal["utterance", "speaker", "recording"]
 
@@ -87,8 +87,7 @@ class DataDir:
         return {name: format_table(sorted(table.items())) for name, table in tables.items()}
 
     def write(self, path: Path) -> None:
-        for name, text in self.contents().items():
-            write_text(path / name, text)
+        write_texts({path / name: text for name, text in self.contents().items()})
 
     def require(self, name: str) -> None:
         if name not in self.tables:
@@ -183,6 +182,9 @@ class DataDir:
 
     def only(self, *names: str) -> "DataDir":
         return DataDir(self.path, {name: self.tables[name] for name in names if name in self.tables})
+
+    def without(self, *names: str) -> "DataDir":
+        return self.only(*(name for name in self.tables if name not in names))
 
     def split(self, count: int, keep: Keyed) -> list["DataDir"]:
         """At most `count` parts of about equal size, none empty, that keep each speaker or recording together."""

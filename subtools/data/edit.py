@@ -3,13 +3,14 @@
 import itertools
 import logging
 import random
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Literal
 
 from subtools.data.archives import Location
+from subtools.data.backups import retire, save_files
 from subtools.data.directory import TABLES, DataDir, table_names
-from subtools.data.tables import Table, format_table, group, write_table
+from subtools.data.tables import Table, group, write_table
 from subtools.data.utterances import read_audio
 from subtools.errors import UserError, examples
 from subtools.files import read_text, write_text
@@ -19,34 +20,6 @@ Choice = Literal["spread", "first", "last", "shortest", "speakers", "per-spk"]
 COMPANIONS = ("frame_shift", "stm", "glm", "ctm", "conf/fbank.conf", "conf/mfcc.conf")  # Files that are not tables.
 
 logger = logging.getLogger(__name__)
-
-
-def retire(path: Path, names: Iterable[str], move: bool = True) -> None:
-    """Put files in `.backup`. What an earlier backup has under the same name moves to NAME.1, NAME.2, ..."""
-    for name in names:
-        source, backup = path / name, path / ".backup" / name
-        try:
-            content = source.read_bytes()
-        except FileNotFoundError:
-            continue
-        backup.parent.mkdir(parents=True, exist_ok=True)
-        if backup.exists() and backup.read_bytes() != content:
-            numbered = (backup.with_name(f"{backup.name}.{number}") for number in itertools.count(1))
-            backup.rename(next(free for free in numbered if not free.exists()))
-        backup.write_bytes(content)
-        if move:
-            source.unlink(missing_ok=True)
-
-
-def replace_table(path: Path, name: str, table: Table) -> None:
-    save_files(path, {name: format_table(sorted(table.items()))})
-
-
-def save_files(path: Path, files: dict[str, str]) -> None:
-    present = [name for name in files if (path / name).exists()]
-    retire(path, [name for name in present if (path / name).read_bytes() != files[name].encode()], move=False)
-    for name, text in files.items():
-        write_text(path / name, text)
 
 
 def save(data: DataDir, path: Path, companions_from: Path | None = None) -> None:
@@ -223,9 +196,27 @@ def _repeats(parts: list[DataDir], name: str) -> list[str]:
 
 def split(path: Path, count: int, per_utt: bool) -> None:
     """Write Kaldi's `splitN/1` to `splitN/N`. Scripts loop over all N, so fewer will not do."""
-    parts = DataDir.read(path).split(count, "utterance" if per_utt else "speaker")
-    if len(parts) < count:
+    data = DataDir.read(path)
+    groups = [[utt] for utt in data.utterances] if per_utt else list(group(data.utt2spk).values())
+    if len(groups) < count:
         unit = "utterances" if per_utt else "speakers (--per-utt ignores them)"
-        raise UserError(f"{path}: cannot make {count} parts from {len(parts)} {unit}")
-    for number, part in enumerate(parts, 1):
+        raise UserError(f"{path}: cannot make {count} parts from {len(groups)} {unit}")
+    size, extra = divmod(len(groups), count)
+    cuts = [part * size + min(part, extra) for part in range(count + 1)] if per_utt else _kaldis_cuts(groups, count)
+    for number, (start, stop) in enumerate(itertools.pairwise(cuts), 1):
+        part = data.subset([utt for utts in groups[start:stop] for utt in utts])
         save(part, path / f"split{count}{'utt' if per_utt else ''}" / str(number), path)
+
+
+def _kaldis_cuts(speakers: list[list[str]], count: int) -> list[int]:
+    """Where split_scp.pl cuts. From equal numbers of speakers, it moves a cut while that evens out its two sides."""
+    before = [0, *itertools.accumulate(map(len, speakers))]  # The utterances before each possible cut.
+    cuts, earlier = [-(-part * len(speakers) // count) for part in range(count + 1)], None
+    while cuts != earlier:
+        earlier = cuts.copy()
+        for cut, step in (move for part in range(count) for move in ((part + 1, -1), (part, 1))):
+            if 0 < cut < count:
+                middle = (before[cuts[cut - 1]] + before[cuts[cut + 1]]) / 2
+                if abs(before[cuts[cut] + step] - middle) < abs(before[cuts[cut]] - middle):
+                    cuts[cut] += step
+    return cuts

@@ -80,7 +80,7 @@ def fan_out(
     """
     header = {"format": FORMAT, "work": f"{work.__module__}:{work.__name__}"}
     deciding = header | settings.model_dump(mode="json", exclude=PLACEMENT)
-    inputs = data.only(*data.tables.keys() - shortcuts)
+    inputs = data.without(*shortcuts)
     folder = stem.absolute().with_name(f"{stem.name}.{digest(deciding, inputs_digest(inputs))}")
     with locked(folder.with_name(f".{folder.name}.lock")):
         if _is_whole(folder):

@@ -5,13 +5,13 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
+from subtools.data import ffmpeg
 from subtools.data.audio import is_command, split_offset
+from subtools.data.backups import retire, save_files
 from subtools.data.directory import AUDIO_TABLES, DataDir
-from subtools.data.edit import retire, save_files
 from subtools.errors import UserError, examples
 
-SUFFIXES = (".wav", ".flac", ".ogg", ".opus", ".mp3", ".sph", ".aif", ".aiff")
-UNREADABLE = (".m4a", ".aac", ".mp4", ".wma", ".webm", ".amr")
+SUFFIXES = (".wav", ".flac", ".ogg", ".opus", ".mp3", ".sph", ".aif", ".aiff", *ffmpeg.SUFFIXES)
 SETS = ("train", "dev", "test")
 
 logger = logging.getLogger(__name__)
@@ -34,10 +34,7 @@ def files_below(folder: Path) -> list[str]:
 
 
 def audio_files(folder: Path) -> list[str]:
-    files = files_below(folder)
-    if others := [file for file in files if file.lower().endswith(UNREADABLE)]:
-        logger.warning(f"{folder}: left out until converted, for example with ffmpeg: {examples(others)}")
-    if not (files := [file for file in files if file.lower().endswith(SUFFIXES)]):
+    if not (files := [file for file in files_below(folder) if file.lower().endswith(SUFFIXES)]):
         raise UserError(f"{folder}: no audio files ({', '.join(SUFFIXES)}) in it or below")
     return files
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from subtools.data.audio import BLOCK, FULL_SCALE, RATES, Recording
-from subtools.data.noise_floor import NoiseFloor
+from subtools.data.audio import BLOCK, FULL_SCALE, Recording, check_rate
+from subtools.data.conversion import Converter
 from subtools.data.utterances import Audio
 from subtools.errors import UserError
 
@@ -23,7 +23,6 @@ CONTAINER = re.compile(
     rb"|\xff[\xe2\xe3\xf2\xf3\xfa\xfb].*(Xing|Info|LAME)",
     re.DOTALL,
 )
-NO_SAMPLES = np.zeros(0, np.float32)
 
 
 def sound_blocks(sound: Sound, rate: float | None, wanted: float, channel: int = 0) -> Iterator[np.ndarray]:
@@ -49,13 +48,12 @@ class SampleStream:
 
     def __init__(self, wanted: float, channel: int = 0) -> None:
         self._wanted, self._rate, self._channel = wanted, wanted, channel
-        self._resampler, self._noise_floor = None, NoiseFloor()
+        self._converter = Converter(wanted, wanted, False)
         self._odd_byte, self._is_first = b"", True
 
     def accept(self, samples: Samples, rate: float) -> Iterator[np.ndarray]:
         """Bytes are 16-bit little-endian mono. A piece that is refused changes nothing."""
-        if not RATES[0] <= rate <= RATES[-1]:
-            raise UserError(f"a sample rate of {rate} Hz is outside the limits, {RATES[0]} to {RATES[-1]}")
+        check_rate(rate)
         if isinstance(samples, bytes | bytearray | memoryview):
             content = self._odd_byte + bytes(samples)
             if self._is_first and CONTAINER.match(content[:HEAD]):
@@ -68,22 +66,13 @@ class SampleStream:
         mono = _one_channel(np.asarray(samples), self._channel)
         scale = _scale(mono)
         if rate != self._rate:
-            import soxr
-
             yield self.finish()
-            self._rate = rate
-            self._resampler = soxr.ResampleStream(rate, self._wanted, 1) if rate != self._wanted else None
+            self._rate, self._converter = rate, Converter(rate, self._wanted, rate < self._wanted)
         for first in range(0, len(mono), BLOCK):
-            yield self._resampled(np.multiply(mono[first : first + BLOCK], scale, dtype=np.float32).round())
+            yield self._converter.accept(np.multiply(mono[first : first + BLOCK], scale, dtype=np.float32).round())
 
     def finish(self) -> np.ndarray:
-        """What the resampler was holding back."""
-        return self._resampled(NO_SAMPLES, last=True)
-
-    def _resampled(self, block: np.ndarray, last: bool = False) -> np.ndarray:
-        if self._resampler:
-            block = self._resampler.resample_chunk(block, last=last)
-        return self._noise_floor(block) if self._rate < self._wanted else block
+        return self._converter.finish()
 
 
 def _one_channel(samples: np.ndarray, channel: int) -> np.ndarray:

@@ -11,6 +11,7 @@ from subtools.data.audio import is_command, split_offset
 from subtools.data.directory import DataDir
 
 BLOCK = 10_000  # Lines at a time.
+UNKNOWN = ""  # In place of a file's name.
 
 Stamps = dict[str, tuple[int, int]]
 
@@ -35,11 +36,15 @@ def _entry_stamps(entries: list[str]) -> list[tuple[int, int]]:
     return list(stamps.values())
 
 
-def fingerprint(data: DataDir, utt: str) -> str | None:
-    """Changes with anything in the directory that decides an utterance's features. None if its audio is not there."""
+def fingerprint(data: DataDir, utt: str, only_known: bool = False) -> str | None:
+    """Changes with anything in the directory that decides an utterance's features. None if its audio is not there.
+
+    If only the shell can tell what a command reads, it is new each time, or with `only_known` None.
+    """
     segment = data.segment(utt)
     entry = data.tables.get("wav.scp", {}).get(segment.recording, "")
-    if not (stamps := _command_stamps(entry) if is_command(entry) else _stamps({_file(entry)})):
+    stamps = _command_stamps(entry) if is_command(entry) else _stamps({_file(entry)})
+    if not stamps or (only_known and UNKNOWN in stamps):
         return None
     parts = (entry, sorted(stamps.items()), segment[1:], data.warp(utt))
     return f"{zlib.crc32(repr(parts).encode()):08x}"
@@ -59,7 +64,7 @@ def _command_stamps(command: str) -> Stamps:
     has_input = any("." in name.rpartition("/")[2] for name in stamps)  # A program's name has no suffix.
     if has_input and not re.search(r"[$`*?{~\\]", re.sub(r"'[^']*'", "", command)):
         return stamps
-    return {"unknown": (0, int.from_bytes(os.urandom(8)))}
+    return {UNKNOWN: (0, int.from_bytes(os.urandom(8)))}
 
 
 def _stamps(names: Iterable[str]) -> Stamps:

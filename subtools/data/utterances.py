@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from subtools.data.audio import Recording
+from subtools.data.conversion import Converter
 from subtools.data.directory import DataDir, Segment
-from subtools.data.noise_floor import NoiseFloor
 from subtools.data.tables import group
 from subtools.errors import UserError, located
 
@@ -38,30 +38,18 @@ class Audio:
     def blocks(self, rate: float, channel: int = 0, speed: float = 1.0) -> Iterator[np.ndarray]:
         """float32 samples as a 16-bit recording would have them. A segment's own channel overrides `channel`."""
         blocks = self._read(channel) if self.recording.is_plain else map(np.rint, self._read(channel))
-        blocks = _resampled(blocks, self.recording.rate * speed, rate)
-        return map(NoiseFloor(), blocks) if self.recording.is_lossy or self.recording.rate < rate else blocks
+        has_empty_bands = self.recording.is_lossy or self.recording.rate < rate
+        return Converter(self.recording.rate * speed, rate, has_empty_bands).through(blocks)
 
     def exact(self, rate: float) -> np.ndarray:
         """Neither rounded nor given a noise floor, for audio whose level means nothing, such as a room's response."""
-        return np.concatenate(list(_resampled(self._read(0), self.recording.rate, rate)))
+        return np.concatenate(list(Converter(self.recording.rate, rate, False).through(self._read(0))))
 
     def _read(self, channel: int) -> Iterator[np.ndarray]:
         channel = channel if self.channel is None else self.channel
         if channel >= self.recording.channels:
             raise UserError(f"{self.recording.entry}: no channel {channel}; it has {self.recording.channels}, from 0")
         return self.recording.read(self.start, self.stop, channel)
-
-
-def _resampled(blocks: Iterator[np.ndarray], rate: float, wanted: float) -> Iterator[np.ndarray]:
-    if rate == wanted:
-        yield from blocks
-        return
-
-    import soxr
-
-    resampler = soxr.ResampleStream(rate, wanted, 1)
-    yield from map(resampler.resample_chunk, blocks)
-    yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
 
 
 class AudioReader:

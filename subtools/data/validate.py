@@ -1,5 +1,6 @@
 """Checking a data directory: that its tables agree, that its audio opens, and that its features are that audio's."""
 
+import logging
 import unicodedata
 from collections.abc import Collection
 from pathlib import Path
@@ -15,6 +16,8 @@ from subtools.files import read_text
 SLACK = 0.1  # Seconds that framing and rounding may put between two lengths of the same audio.
 FIX = "run utils/fix_data_dir.sh"
 
+logger = logging.getLogger(__name__)
+
 
 def check_tables(data: DataDir, required: Collection[str], non_print: bool = False) -> None:
     """Raise an error for the first fault. Tables that are not `required` are checked if they are there."""
@@ -26,6 +29,14 @@ def check_tables(data: DataDir, required: Collection[str], non_print: bool = Fal
     for speaker, gender in data.tables.get("spk2gender", {}).items():
         if gender not in ("m", "f"):
             raise UserError(f"{data.path / 'spk2gender'}: speaker {speaker} has gender {gender}, not m or f")
+
+
+def warn_of_order(data: DataDir, by_speaker: bool) -> None:
+    """No order matters to subtools, but Kaldi's own programs rely on it."""
+    if unsorted := [name for name, table in data.tables.items() if list(table) != sorted(table)]:
+        logger.warning(f"{data.path}: Kaldi's own scripts need {', '.join(unsorted)} sorted; for them, {FIX}")
+    if by_speaker and (speakers := list(data.utt2spk.values())) != sorted(speakers):
+        logger.warning(f"{data.path}: Kaldi's own scripts need the utterance ids to sort as their speakers' ids do")
 
 
 def check_contents(data: DataDir) -> None:

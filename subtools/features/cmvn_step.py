@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from subtools.data.archives import ArchiveWriter, as_features, load
+from subtools.data.backups import replace_table
 from subtools.data.directory import DataDir
-from subtools.data.edit import replace_table
 from subtools.data.fanout import Result, fan_out, step_stems
 from subtools.data.tables import group
 from subtools.data.utterances import in_recording_order
@@ -105,7 +105,7 @@ class GlobalSettings(Options):
 def global_statistics(data: DataDir, options: FeatureOptions, jobs: Jobs) -> np.ndarray:
     """From an even sample of the utterances, and the same whatever features of ours happen to be stored."""
     sample = data.subset(data.utterances[:: math.ceil(len(data.utterances) / GLOBAL_SAMPLE)]).only(*TABLES)
-    sample = sample.only(*sample.tables.keys() - shortcuts(sample))
+    sample = sample.without(*shortcuts(sample))
     stem, log = step_stems("global_cmvn", data.path)
     output = fan_out_features(options, _global_job, sample, GlobalSettings(features=options), stem, log, jobs)
     return np.sum(list(output.column("stats").values()), axis=0)

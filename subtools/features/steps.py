@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from subtools.data.archives import ArchiveWriter, Location, as_features
+from subtools.data.backups import replace_table, retire
 from subtools.data.directory import AUDIO_TABLES, DataDir
-from subtools.data.edit import replace_table, retire
 from subtools.data.fanout import Result, fan_out, step_stems
 from subtools.data.stamps import fingerprint
 from subtools.data.tables import format_table, write_table

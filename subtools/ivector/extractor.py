@@ -14,11 +14,12 @@ from subtools.errors import UserError, located
 from subtools.features.online_cmvn import OnlineCmvnOptions
 from subtools.features.options import FeatureOptions
 from subtools.features.stored import FeatureSettings
-from subtools.files import digest, read_json, read_text, staged
+from subtools.files import digest, read_json, staged
 from subtools.ivector.options import SpliceOptions
 from subtools.ivector.projection import Projection
 from subtools.ivector.ubm import Ubm
 from subtools.ivector.variability import Variability
+from subtools.options import read_flags
 
 FILES = (
     "final.ie", "final.ie.id", "final.dubm", "final.mat", "global_cmvn.stats", "online_cmvn.conf",
@@ -118,6 +119,4 @@ class Extractor:
 def _read_splice(folder: Path) -> SpliceOptions:
     if not (path := folder / "splice_opts").exists() and (folder / "splice.conf").exists():
         path = folder / "splice.conf"
-    words = [word for line in read_text(path).split("\n") for word in line.partition("#")[0].split()]
-    flags = (word.removeprefix("--").partition("=") for word in words)
-    return SpliceOptions.parse({name.replace("-", "_"): value for name, _, value in flags}, path, flags=True)
+    return SpliceOptions.parse(read_flags(path), path, flags=True)

@@ -10,7 +10,7 @@ from subtools.errors import UserError, located
 from subtools.features.online_cmvn import OnlineCmvnOptions
 from subtools.files import read_text
 from subtools.nn.config import TdnnfConfig
-from subtools.options import parse_flag, read_conf
+from subtools.options import read_conf, read_flags
 
 ONLINE_CONF = "conf/online_cmvn.conf"  # Where prepare_online_decoding.sh leaves the options.
 
@@ -37,7 +37,7 @@ def read_cmvn(folder: Path, dim: int) -> tuple[OnlineCmvnOptions | SpeakerCmvn |
 
 
 def _flags(path: Path) -> dict[str, str]:
-    values = dict(parse_flag(word, str(path)) for word in read_text(path).replace("--config ", "--config=").split())
+    values = read_flags(path)
     if not (name := values.pop("config", None)):
         return values
     # The name is relative to the recipe's folder, which is above the model unless the model has been moved.

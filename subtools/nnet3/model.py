@@ -37,13 +37,25 @@ logger = logging.getLogger(__name__)
 
 
 def import_kaldi(
-    source: Path, out: Path, features: FeatureOptions, extractor: Path | None, graph: Path | None, vad: EnergyVad | None
+    source: Path,
+    out: Path,
+    features: FeatureOptions | None,
+    extractor: Path | None,
+    graph: Path | None,
+    vad: EnergyVad | None,
 ) -> None:
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise UserError(f"{out}: it exists already; remove it, or choose another name")
     nnet = Nnet.read(source)
     if nnet.inputs.keys() - {"ivector"} != {"input"}:
         raise UserError(f"{source}: its inputs are {', '.join(nnet.inputs)}; {SUPPORTED}")
+    if not features or ("ivector" in nnet.inputs and not extractor):
+        missing = {
+            "--mfcc-config or --fbank-config, the conf that it was trained with": not features,
+            "--ivector-extractor, the folder with final.ie": "ivector" in nnet.inputs and not extractor,
+            "for decoding, --graph, the folder with HCLG.fst": nnet.transitions and not graph,
+        }
+        raise UserError(f"{source}: it needs " + "; ".join(flag for flag, is_missing in missing.items() if is_missing))
     if (dim := nnet.inputs["input"]) != features.dim:
         hint = "; pitch features are not supported" * (dim - features.dim in (3, 4))
         raise UserError(f"{source}: it takes features of dimension {dim}, but the conf gives {features.dim}{hint}")
@@ -76,10 +88,9 @@ def _speaker_model(nnet: Nnet, source: Path, folder: Path, frontend: FrontEnd) -
 
 def _asr_front_end(nnet: Nnet, source: Path, features: FeatureOptions, folder: Path | None) -> asr_frontend.FrontEnd:
     extractor, wanted = Extractor.read(folder) if folder else None, nnet.inputs.get("ivector")
-    if wanted != (extractor and extractor.dim):
-        given = f"{folder} makes them of dimension {extractor.dim}" if extractor else "--ivector-extractor is missing"
+    if extractor and wanted != extractor.dim:
         takes = "no i-vectors" if wanted is None else f"i-vectors of dimension {wanted}"
-        raise UserError(f"{source}: it takes {takes}, but {given}")
+        raise UserError(f"{source}: it takes {takes}, but {folder} makes them of dimension {extractor.dim}")
     check_subsampling(source.parent)
     cmvn, stats = read_cmvn(source.parent, features.dim)
     if not cmvn and not (path := source.with_name("cmvn_opts")).exists():
@@ -110,7 +121,8 @@ def _asr_model(nnet: Nnet, source: Path, folder: Path, frontend: asr_frontend.Fr
     AsrModel.write(folder, _loaded(network, weights, source), frontend, outputs)
     return (
         f"a TDNN-F with {len(config.strides)} layers of {config.dim} and {outputs} outputs; "
-        f"{frontend.config.cmvn.type if frontend.config.cmvn else 'no'} CMVN, {'with' if graph else 'without'} a graph"
+        f"{frontend.config.cmvn.type if frontend.config.cmvn else 'no'} CMVN, "
+        + ("with a graph" if graph else "without a graph; to decode, import it again with --graph")
     )
 
 

@@ -1,6 +1,5 @@
 """The experiment folder: one run at a time, resumed if it is the same run, and never overwritten by another."""
 
-import itertools
 import logging
 import os
 from collections.abc import Iterator
@@ -14,7 +13,7 @@ from pydantic_core import to_jsonable_python
 
 from subtools.data.tables import read_table, write_table
 from subtools.errors import UserError
-from subtools.files import locked, read_json, remove, remove_partials, write_json, write_text
+from subtools.files import first_free, locked, read_json, remove, remove_partials, write_json, write_text
 from subtools.training.attempt import Attempt
 from subtools.training.config import TrainerConfig
 
@@ -101,8 +100,7 @@ class Experiment:
 
     def _set_aside(self) -> Path:
         path = self.path.resolve()
-        numbered = (path.with_name(f"{path.name}.{number}") for number in itertools.count(1))
-        target = next(free for free in numbered if not free.exists())
+        target = first_free(path)
         for source in [source for pattern in RUN_FILES for source in path.glob(pattern)]:
             moved = target / source.relative_to(path)
             moved.parent.mkdir(parents=True, exist_ok=True)

@@ -1,9 +1,12 @@
+import shutil
 import struct
+import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
 import soundfile
+from conftest import unavailable
 from helpers import RATE, relative_rms, voice, write
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -147,3 +150,18 @@ def test_segments_of_codings_that_cannot_seek(subtype):
     cut = read(file, {"a": "r 1 2", "b": "r 0.5 1.5", "c": "r 2 2.5"})
     for utt, (start, stop) in {"a": (16000, 32000), "b": (8000, 24000), "c": (32000, 40000)}.items():
         assert_array_equal(cut[utt], whole[start:stop])
+
+
+@pytest.mark.parametrize(("suffix", "delay"), [("m4a", 0), ("aac", 1024), ("webm", 0)])
+def test_what_phones_and_browsers_record_goes_through_ffmpeg(monkeypatch, suffix, delay):
+    if not shutil.which("ffmpeg"):
+        unavailable("needs ffmpeg")
+    file = Path(f"concat:$(a) b.{suffix.upper()}").absolute()
+    subprocess.run(["ffmpeg", "-loglevel", "error", "-i", saved(), "-movflags", "faststart", file], check=True)
+    assert relative_rms(read(file)[delay:][: len(SAMPLES)], SAMPLES) < 0.2
+    file.write_bytes(file.read_bytes()[: file.stat().st_size * 4 // 5])
+    with pytest.raises(UserError, match="truncated or damaged"):
+        read(file)
+    monkeypatch.setenv("PATH", "")
+    with pytest.raises(UserError, match="needs ffmpeg; install it"):
+        read(file)

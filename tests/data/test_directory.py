@@ -156,6 +156,31 @@ def test_split(data):
     assert "4 parts from 3 speakers" in refused("data", "split", data, 4)
 
 
+@pytest.mark.parametrize(
+    ("sizes", "flags", "expected"),  # As Kaldi's split_scp.pl divides them.
+    [
+        ([3, 1, 2, 5, 3, 3, 2, 3], ["--per-utt"], [6, 6, 5, 5]),
+        ([5, 1, 2, 1, 1], [], [5, 3, 1, 1]),
+        ([3, 2, 5, 9, 1, 5, 3], [], [5, 5, 9, 6, 3]),
+        ([3, 1, 5, 3, 2, 5], [], [4, 8, 7]),
+    ],
+)
+def test_split_cuts_where_kaldi_does(sizes, flags, expected):
+    write("d/utt2spk", {f"s{who}-{take}": f"s{who}" for who, size in enumerate(sizes) for take in range(size)})
+    subtools("data", "split", *flags, "d", len(expected))
+    assert [len(table(file)) for file in sorted(Path("d").glob("split*/*/utt2spk"))] == expected
+
+
+def test_validate_says_what_only_kaldis_scripts_would_mind(data):
+    validate = ("data", "validate", "--kaldi", "--no-feats", "--no-text", data)
+    assert "warning" not in subtools(*validate)
+    write(data / "utt2spk", dict(reversed(table(data / "utt2spk").items())) | {"s0-0": "z"})
+    assert "need utt2spk sorted" in subtools(*validate)
+    subtools("data", "fix", data)
+    assert "sort as their speakers' ids" in subtools(*validate)
+    assert "warning" not in subtools(*validate, "--no-spk-sort")
+
+
 @given(speakers=st.lists(st.sampled_from("abcdefgh"), min_size=1, max_size=40), count=st.integers(1, 12))
 def test_a_split_is_a_partition_that_keeps_speakers_whole(speakers, count):
     whole = DataDir(Path("d"), {"utt2spk": {f"u{index}": speaker for index, speaker in enumerate(speakers)}})

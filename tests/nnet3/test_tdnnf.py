@@ -157,7 +157,8 @@ def test_a_wrong_file_is_named_and_nothing_is_left(copy, import_an4, name, text,
 
 def test_parts_that_do_not_belong_together_are_refused(kaldi, an4, copy, import_an4, imported, network):
     assert "it exists already" in refused(*import_an4(out=imported))
-    assert "dimension 30, but --ivector-extractor is missing" in refused(*import_an4()[:6])
+    assert "it needs --ivector-extractor" in refused(*import_an4()[:6])
+    assert re.search("--mfcc-config.*--ivector-e.*--graph", refused("model", "import-kaldi", an4 / "chain", "model"))
     kaldi(f"printf '0 1 9999 1\\n1\\n' | fstcompile > {copy}/graph/HCLG.fst")
     assert "made for another model" in refused(*import_an4(copy))
     for name in ("cmvn_opts", "online_cmvn"):

@@ -70,6 +70,11 @@ def test_the_demo(demo):
     assert "cpu, 1 threads" in Path("my exp/log/train.1.log").read_text()
     assert Path("my exp/xvectors_test/log/embed.3.log").exists() and not Path("my exp/results.json").exists()
 
+    shutil.copyfile(other, one)
+    for config in ("conf/xvector.yaml", "conf/tdnnf.yaml"):
+        stale = run_sh(demo, "--stage=5", "--config", config, status=1).stderr
+        assert "made before the audio of voice120-1 changed" in stale and "run stage 4 again" in stale
+
 
 @pytest.mark.parametrize(
     ("arguments", "message"),

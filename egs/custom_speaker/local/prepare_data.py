@@ -8,8 +8,8 @@ import itertools
 import sys
 from pathlib import Path
 
+from subtools.data.backups import save_files
 from subtools.data.directory import AUDIO_TABLES, DataDir
-from subtools.data.edit import save_files
 from subtools.data.folders import from_folder, read_portable, read_sets, write_sets
 from subtools.data.tables import group
 from subtools.data.trials import read_trials, write_trials
