@@ -38,8 +38,8 @@ def assert_agree(ours, plain, inputs, limit=0.01):
     assert max(map(error, *found)) < limit
 
 
-@given(shape=SHAPES, relu=st.booleans())
-def test_deferred_outputs_with_a_norm_a_gate_and_a_residual(shape, relu):
+@given(shape=SHAPES, relu=st.booleans(), residual=st.booleans())
+def test_deferred_outputs_with_a_norm_a_gate_and_a_residual(shape, relu, residual):
     torch.manual_seed(0)
     norm = nn.BatchNorm1d(shape[2], eps=0.1)
     nn.init.normal_(norm.weight), nn.init.normal_(norm.bias)
@@ -47,11 +47,14 @@ def test_deferred_outputs_with_a_norm_a_gate_and_a_residual(shape, relu):
 
     def ours(sums, bias, plus):
         deferred = fused.Deferred.of(sums, bias).normalised(norm)
-        return deferred.times((deferred.mean() + deferred.variance()).sigmoid()).written(plus, relu)
+        outputs = deferred.times((deferred.mean() + deferred.variance()).sigmoid()).written(
+            plus if residual else None, relu
+        )
+        return outputs + plus * 0
 
     def plain(sums, bias, plus):
         frames = exact((sums + bias).relu().mT).mT
-        outputs = frames * (frames.mean(dim=1) + frames.var(dim=1, correction=0)).sigmoid()[:, None] + plus
+        outputs = frames * (frames.mean(dim=1) + frames.var(dim=1, correction=0)).sigmoid()[:, None] + plus * residual
         return outputs.relu() if relu else outputs
 
     assert_agree(ours, plain, [torch.randn(shape).bfloat16(), torch.randn(shape[2]), torch.randn(shape).bfloat16()])

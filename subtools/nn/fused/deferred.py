@@ -5,7 +5,7 @@ torch on small tensors, and the large one is read twice each way, whichever of t
 """
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -14,16 +14,17 @@ from torch import Tensor, nn
 from subtools.kernels import kernel
 from subtools.nn.fused.bits import bits, f32, floats, narrow, wide
 
+Array = np.ndarray
 NO_FLOOR = f32(-3e38)  # Kernels may assume that nothing is infinite.
 
 
-@dataclass
-class _Shared:
-    """Between the two functions of one product."""
+class _Shared(NamedTuple):
+    """What the kernels do to a product: max(max(sums + bias, floors[0]) * scale + shift, floors[1])."""
 
-    bias: np.ndarray
-    floor: np.float32
-    scale: np.ndarray  # With which it was written.
+    bias: Array
+    scale: Array  # (chunks, dim), as is the shift. `_Write` fills them in.
+    shift: Array
+    floors: Array
 
 
 @dataclass(frozen=True)
@@ -39,8 +40,9 @@ class Deferred:
     @classmethod
     def of(cls, sums: Tensor, bias: Tensor | None = None) -> Self:
         """`activated` is relu(sums + bias), or without a bias just the sums. The backward pass overwrites them."""
-        zeros = torch.zeros(sums.shape[2])
-        shared = _Shared(floats(zeros if bias is None else bias), NO_FLOOR if bias is None else f32(0), floats(zeros))
+        zeros, floors = torch.zeros(sums.shape[2]), np.array([NO_FLOOR if bias is None else 0, NO_FLOOR], f32)
+        scale, shift = np.zeros((2, len(sums), len(zeros)), f32)
+        shared = _Shared(floats(zeros if bias is None else bias), scale, shift, floors)
         sums, moments = _Moments.apply(sums.contiguous(), bias, shared)
         return cls(sums, moments, zeros + 1, zeros, shared)
 
@@ -78,21 +80,18 @@ class _Moments(torch.autograd.Function):
 
     @staticmethod
     def forward(context: Any, sums: Tensor, bias: Tensor | None, shared: _Shared) -> tuple[Tensor, Tensor]:
-        moments = torch.zeros(2, len(sums), sums.shape[2])
-        _moments(moments.numpy(), bits(sums), shared.bias, shared.floor)
-        context.shared = shared
+        moments, context.shared = torch.zeros(2, len(sums), sums.shape[2]), shared
+        _moments(moments.numpy(), bits(sums), shared.bias, shared.floors[0])
         context.set_materialize_grads(False)
         context.save_for_backward(sums)
         return sums.view_as(sums), moments / sums.shape[1]
 
     @staticmethod
     def backward(context: Any, to_outputs: Tensor | None, to_moments: Tensor | None) -> tuple[Tensor | None, ...]:
-        (sums,), shared = context.saved_tensors, context.shared
+        (sums,) = context.saved_tensors
         chunks, time, dim = sums.shape
-        slopes = torch.zeros(2, chunks, dim) if to_moments is None else to_moments / time
-        scale, to_bias = np.broadcast_to(shared.scale, (chunks, dim)).copy(), torch.zeros(dim)
-        gradient = _rows(to_outputs, dim)
-        _finish(bits(sums), to_bias.numpy(), gradient, scale, floats(slopes), shared.bias, shared.floor)
+        slopes, to_bias = torch.zeros(2, chunks, dim) if to_moments is None else to_moments / time, torch.zeros(dim)
+        _finish(bits(sums), to_bias.numpy(), _rows(to_outputs, dim), floats(slopes), *context.shared)
         torch.autograd.graph.increment_version(sums)  # So that a second backward pass is refused.
         return sums.detach(), to_bias if context.needs_input_grad[1] else None, None
 
@@ -104,38 +103,35 @@ class _Write(torch.autograd.Function):
     def forward(
         context: Any, sums: Tensor, scale: Tensor, shift: Tensor, plus: Tensor | None, relu: bool, shared: _Shared
     ) -> Tensor:
-        outputs, shared.scale, context.shared = torch.empty_like(sums), floats(scale), shared
-        last = (_rows(plus, sums.shape[2]), f32(0) if relu else NO_FLOOR)
-        _write(bits(outputs), bits(sums), shared.bias, shared.floor, shared.scale, floats(shift), *last)
-        context.save_for_backward(sums, outputs if relu else sums[:0])
+        outputs, context.shared = torch.empty_like(sums), shared
+        shared.scale[:], shared.shift[:], shared.floors[1] = floats(scale), floats(shift), 0 if relu else NO_FLOOR
+        _write(bits(outputs), bits(sums), _rows(plus, sums.shape[2]), *shared)
+        if needs_outputs := relu and plus is not None:  # The sums alone do not tell where this ReLU is active.
+            shared.floors[1] = NO_FLOOR
+        context.save_for_backward(sums, outputs if needs_outputs else None)
         return outputs
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        (sums, rectified), shared, gradient = context.saved_tensors, context.shared, gradient.contiguous()
-        totals, masked = (
-            torch.zeros(2, len(sums), sums.shape[2]),
-            torch.empty_like(sums) if len(rectified) else gradient,
-        )
-        if len(rectified) or context.needs_input_grad[1]:
-            _gather(
-                totals.numpy(), bits(masked), bits(gradient), bits(rectified), bits(sums), shared.bias, shared.floor
-            )
-        return masked, totals[0], totals[1], masked if context.needs_input_grad[3] else None, None, None
+        (sums, outputs), totals = context.saved_tensors, torch.zeros(2, *context.shared.scale.shape)
+        gradient = gradient.contiguous() if outputs is None else torch.ops.aten.threshold_backward(gradient, outputs, 0)
+        if context.needs_input_grad[1]:
+            _gather(totals.numpy(), bits(gradient), bits(sums), *context.shared)
+        return gradient, totals[0], totals[1], gradient if context.needs_input_grad[3] else None, None, None
 
 
-def _rows(values: Tensor | None, dim: int) -> np.ndarray:
+def _rows(values: Tensor | None, dim: int) -> Array:
     """For `_row`, to which one row of zeros stands for all."""
     return np.zeros((1, 1, dim), np.uint16) if values is None else bits(values)
 
 
 @kernel
-def _row(rows: np.ndarray, chunk: int, time: int) -> np.ndarray:
+def _row(rows: Array, chunk: int, time: int) -> Array:
     return rows[min(chunk, rows.shape[0] - 1), min(time, rows.shape[1] - 1)]
 
 
 @kernel
-def _moments(totals: np.ndarray, sums: np.ndarray, bias: np.ndarray, floor: np.float32) -> None:
+def _moments(totals: Array, sums: Array, bias: Array, floor: np.float32) -> None:
     for chunk in range(sums.shape[0]):
         for time in range(sums.shape[1]):
             for i in range(sums.shape[2]):
@@ -145,47 +141,44 @@ def _moments(totals: np.ndarray, sums: np.ndarray, bias: np.ndarray, floor: np.f
 
 
 @kernel
-def _write(
-    outputs: np.ndarray, sums: np.ndarray, bias: np.ndarray, floor: np.float32,
-    scale: np.ndarray, shift: np.ndarray, plus: np.ndarray, last_floor: np.float32,
-) -> None:  # fmt: skip
+def _write(outputs: Array, sums: Array, plus: Array, bias: Array, scale: Array, shift: Array, floors: Array) -> None:
+    floor, last_floor = floors
     for chunk in range(sums.shape[0]):
         for time in range(sums.shape[1]):
             added = _row(plus, chunk, time)
             for i in range(sums.shape[2]):
-                activated = max(wide(sums[chunk, time, i]) + bias[i], floor)
-                output = activated * scale[chunk, i] + shift[chunk, i] + wide(added[i])
-                outputs[chunk, time, i] = narrow(max(output, last_floor))
+                output = max(wide(sums[chunk, time, i]) + bias[i], floor) * scale[chunk, i] + shift[chunk, i]
+                outputs[chunk, time, i] = narrow(max(output + wide(added[i]), last_floor))
 
 
 @kernel
 def _gather(
-    totals: np.ndarray, masked: np.ndarray, gradient: np.ndarray, rectified: np.ndarray,
-    sums: np.ndarray, bias: np.ndarray, floor: np.float32,
-) -> None:  # fmt: skip
-    """The gradients of the scale and the shift, after that of the last ReLU if there was one."""
+    totals: Array, gradient: Array, sums: Array, bias: Array, scale: Array, shift: Array, floors: Array
+) -> None:
+    """The gradients of the scale and the shift."""
+    floor, last_floor = floors
     for chunk in range(sums.shape[0]):
         for time in range(sums.shape[1]):
-            for i in range(sums.shape[2] if len(rectified) else 0):
-                masked[chunk, time, i] = gradient[chunk, time, i] * (wide(rectified[chunk, time, i]) > 0)
             for i in range(sums.shape[2]):
-                change = wide(masked[chunk, time, i])
-                totals[0, chunk, i] += change * max(wide(sums[chunk, time, i]) + bias[i], floor)
+                activated, change = max(wide(sums[chunk, time, i]) + bias[i], floor), wide(gradient[chunk, time, i])
+                change = change if activated * scale[chunk, i] + shift[chunk, i] > last_floor else f32(0)
+                totals[0, chunk, i] += change * activated
                 totals[1, chunk, i] += change
 
 
 @kernel
 def _finish(
-    sums: np.ndarray, to_bias: np.ndarray, gradient: np.ndarray, scale: np.ndarray, slopes: np.ndarray,
-    bias: np.ndarray, floor: np.float32,
-) -> None:  # fmt: skip
+    sums: Array, to_bias: Array, gradient: Array, slopes: Array, bias: Array, scale: Array, shift: Array, floors: Array
+) -> None:
     """Replace the sums by their gradient."""
+    floor, last_floor = floors
     for chunk in range(sums.shape[0]):
         for time in range(sums.shape[1]):
             given = _row(gradient, chunk, time)
             for i in range(sums.shape[2]):
-                total = wide(sums[chunk, time, i]) + bias[i]
-                change = wide(given[i]) * scale[chunk, i] + slopes[0, chunk, i] + f32(2) * total * slopes[1, chunk, i]
+                total, change = wide(sums[chunk, time, i]) + bias[i], wide(given[i]) * scale[chunk, i]
+                change = change if total * scale[chunk, i] + shift[chunk, i] > last_floor else f32(0)
+                change += slopes[0, chunk, i] + f32(2) * total * slopes[1, chunk, i]
                 change = change if total > floor else f32(0)
                 to_bias[i] += change
                 sums[chunk, time, i] = narrow(change)
