@@ -1,10 +1,11 @@
 """A speaker experiment's config."""
 
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from subtools.errors import located
 from subtools.features.augment import AugmentOptions
 from subtools.features.frontend import FrontEnd
 from subtools.features.spec_augment import Masks
@@ -12,7 +13,10 @@ from subtools.features.speeds import Speeds
 from subtools.nn.config import HeadConfig, SpeakerNetworkConfig, XvectorConfig
 from subtools.options import Options
 from subtools.speaker.backend import BackendOptions
+from subtools.speaker.model import SpeakerModel
 from subtools.training.config import TrainerConfig
+
+INHERITED = {"frontend", "network"}
 
 
 class ExamplesConfig(Options):
@@ -33,6 +37,16 @@ class SpeakerConfig(TrainerConfig):
     network: SpeakerNetworkConfig = XvectorConfig()
     head: HeadConfig = HeadConfig()
     backend: BackendOptions = BackendOptions()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _follow_the_start(cls, values: Any) -> Any:
+        """A front end or a network that is left out is that of the model."""
+        if not isinstance(values, dict) or not isinstance(values.get("start_from"), str) or values.keys() >= INHERITED:
+            return values
+        with located("start_from"):
+            model = SpeakerModel.read(Path(values["start_from"]))
+        return model.description.model_dump(mode="json", include=INHERITED) | values
 
     @model_validator(mode="after")
     def _check_chunks(self) -> Self:

@@ -130,6 +130,13 @@ def test_head_rows_follow_the_speakers_names(trained, model):
     assert len(speakers) == 6
 
 
+def test_a_front_end_and_a_network_that_are_left_out_are_the_models(model):
+    config = SpeakerConfig.parse({"task": "speaker", "start_from": str(model)}, "test")
+    described = SpeakerModel.read(model).description
+    assert (config.frontend, config.network) == (described.frontend, described.network)
+    assert config.network != SpeakerConfig(task="speaker").network
+
+
 def test_another_head_starts_afresh(trained, model):
     (state, _), stored = started(trained, trained / "data", "head.sub_centres=3"), weights(model)
     assert len(state["head.classifier.weight"]) == 3 * len(stored.pop("head.classifier.weight"))
@@ -168,7 +175,7 @@ def test_models_from_checkpoints(trained, model):
     assert "not the checkpoints asked for" in refused(*make, "out", "--step", second["step"] + 1)
     write("other/wav.scp", dict(list(table(trained / "data/wav.scp").items())[1:]))
     shutil.copy(trained / "data/utt2spk", "other")
-    assert "not trained on other" in refused(*make[:-1], "other", "out")
+    assert "not started with other" in refused(*make[:-1], "other", "out")
     assert not Path("out").exists()
 
 
