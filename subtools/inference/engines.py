@@ -1,6 +1,7 @@
 """Running a model's network: onnxruntime on the CPU, torch on a GPU."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Protocol, get_args
 
 import numpy as np
@@ -67,17 +68,23 @@ class OnnxEngine:
         width = self._session.get_outputs()[0].shape[-1:]
         if width and isinstance(width[0], int) and width[0] != getattr(model.description, "outputs", width[0]):
             raise UserError(self._misfit)
+        self._exact = cache(lambda: OnnxEngine(model, threads))
         inputs = self._session.get_inputs()
         self._names = [described.name for described in inputs]
         self._no_state = [np.zeros((1, 0, described.shape[2]), np.float32) for described in inputs[2:]]
 
     def __call__(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
-        return np.concatenate([self._run([frames[None]])[0] for frames in inputs])
+        return np.concatenate([self._embedding(frames) for frames in inputs])
 
     def advance(self, feats: np.ndarray, ivectors: np.ndarray, state: State) -> tuple[np.ndarray, State]:
         inputs = [feats[None], ivectors[None], *(state or self._no_state)]
         outputs, *state = self._run(inputs)
         return outputs[0], state
+
+    def _embedding(self, frames: np.ndarray) -> np.ndarray:
+        """A graph with 8-bit convolutions also says whether the input went beyond their ranges."""
+        embedding, *is_clipped = self._run([frames[None]])
+        return self._exact()([frames]) if any(is_clipped) else embedding
 
     def _run(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
         try:

@@ -58,6 +58,11 @@ class Graph:
         self.nodes.append(helper.make_node(operator, names, [output], **options))
         return output
 
+    def add_flag(self, name: str) -> None:
+        """Make a boolean tensor a further output."""
+        self.outputs.append(name)
+        self._model.graph.output.append(helper.make_tensor_value_info(name, onnx.TensorProto.BOOL, None))
+
     def norm_as_affine(self, norm: NodeProto) -> tuple[np.ndarray, np.ndarray] | None:
         """The scale and offset of a BatchNormalization, if they are constant."""
         if not all(name in self.constants for name in norm.input[1:]):
@@ -92,7 +97,7 @@ def inputs_of(node: NodeProto) -> Iterator[str]:
             yield from inputs_of(inner)
 
 
-def rounded_weights(weights: np.ndarray, largest: int) -> tuple[np.ndarray, np.ndarray]:
-    """Integers of up to `largest`, and the step between them for each output. The outputs are the first axis."""
-    steps = np.abs(weights).max(axis=tuple(range(1, weights.ndim)), keepdims=True).clip(1e-20) / largest
-    return np.rint(weights / steps).astype(np.int8), steps.ravel()
+def rounded_weights(weights: np.ndarray, largest: int, least: np.ndarray | float = 0) -> tuple[np.ndarray, np.ndarray]:
+    """Integers of up to `largest`, and a step of at least `least` for each output, which is the first axis."""
+    steps = (np.abs(weights).reshape(len(weights), -1).max(axis=1) / largest).clip(least + 1e-20)
+    return np.ascontiguousarray(np.rint(weights.T / steps).T, np.int8), steps

@@ -6,14 +6,14 @@ import numpy as np
 from onnx import NodeProto
 
 from subtools.inference.graph import Graph, options
-from subtools.inference.int8_convolutions import Convolutions
+from subtools.inference.int8_convolutions import round_convolutions
 from subtools.inference.int8_products import Products
 
 
 def quantised(serialised: bytes, largest: int = 127) -> bytes:
     """The weights are rounded to integers of up to `largest`."""
     graph = Graph(serialised)
-    graph.rewrite(Convolutions(graph, largest).visit)
+    round_convolutions(graph, largest)
     graph.rewrite(partial(_pool_by_product, graph))
     graph.rewrite(Products(graph, largest).visit)
     return graph.serialised()

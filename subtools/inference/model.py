@@ -16,7 +16,7 @@ from subtools.options import Options
 FORMAT = 1
 DESCRIPTION, WEIGHTS, GRAPH = "model.json", "weights.safetensors", "network.onnx"
 INT8_GRAPH = "network.int8.onnx"
-INT8_BY_DEFAULT = ("tdnnf", "xvector", "ecapa")  # The networks whose error rates are known not to suffer.
+INT8_BY_DEFAULT = ("tdnnf", "xvector", "ecapa", "resnet")  # The networks whose error rates are known not to suffer.
 
 
 class Description(Options):

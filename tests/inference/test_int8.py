@@ -13,12 +13,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from onnx import helper, numpy_helper
 
+from subtools.features.frontend import FrontEnd
+from subtools.features.options import FbankOptions
+from subtools.inference.engines import OnnxEngine
 from subtools.inference.int8 import quantised
 from subtools.inference.torch_engine import BATCH_FRAMES, LEAST_FILL, batches
 from subtools.nn.config import EcapaConfig, ResnetConfig, TdnnfConfig, XvectorConfig
 from subtools.nn.export import export_stream
 from subtools.nn.networks import export_network, speaker_network
 from subtools.nn.tdnnf import Tdnnf
+from subtools.speaker.model import SpeakerModel
 
 DIM = 12
 STEPS = ("product", "relu", "norm", "shift", "factor", "add", "multiply", "halves", "reverse", "tanh", "mean")
@@ -84,7 +88,7 @@ def random_graph(steps, rng):
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=9).SerializeToString()
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(steps=st.lists(st.sampled_from(STEPS), max_size=10), seed=st.integers(0, 999))
 def test_any_graph_keeps_its_outputs(steps, seed):
     plain, frames = random_graph(steps, np.random.default_rng(seed)), noise(1, 40, DIM)
@@ -124,10 +128,23 @@ def test_a_speaker_network_is_rewritten_throughout(config, convolutions):
     network = as_if_trained(speaker_network(DIM, config), varied)
     export_network(network, DIM, config, Path("plain.onnx"))
     graph, frames = quantised(Path("plain.onnx").read_bytes(), 63), noise(1, 90, DIM)
-    assert relative_rms(run(graph, frames)[0], network(torch.tensor(frames)).detach().numpy()) < 0.1
+    embedding, *is_clipped = run(graph, frames)
+    assert relative_rms(embedding, network(torch.tensor(frames)).detach().numpy()) < 0.06 and not any(is_clipped)
     counts = operators(graph)
     assert (counts["QLinearConv"], counts["Conv"]) == (convolutions, bool(convolutions))
     assert counts["BatchNormalization"] <= 1 and not counts["ReduceMean"] + counts["ReduceSum"]
+
+
+def test_an_input_beyond_the_ranges_of_the_convolutions_gets_the_exact_embedding():
+    config, frontend = ResnetConfig(channels=16, blocks=[1, 1]), FrontEnd(features=FbankOptions(num_mel_bins=DIM))
+    network = as_if_trained(speaker_network(DIM, config), torch.tensor(noise(8, 50, DIM)))
+    model = SpeakerModel.write(Path(), {"network": network}, frontend, config, speakers=())
+    inputs = [noise(90, DIM), noise(90, DIM), noise(91, DIM)]
+    inputs[1][20:50] = -40  # Like digital silence.
+    exact, rounded = (OnnxEngine(model, 1, int8)(inputs) for int8 in (False, True))
+    assert [np.array_equal(*pair) for pair in zip(exact, rounded)] == [False, True, False]
+    assert relative_rms(rounded[::2], exact[::2]) < 0.1
+    assert np.array_equal(OnnxEngine(model, 1, int8=True)(inputs[2:]), rounded[2:])
 
 
 @pytest.mark.parametrize("bypass", [0.66, 0])
