@@ -34,7 +34,7 @@ PEERS = {
 TORCH_SETTINGS = (
     "MALLOC_TRIM_THRESHOLD_=2000000000 MALLOC_MMAP_MAX_=0 ONEDNN_PRIMITIVE_CACHE_CAPACITY=8192 LRU_CACHE_CAPACITY=8192"
 )
-LIMIT = 0.1
+LIMIT = 0.2  # Of the worst utterance. int8 moves a random ResNet by 0.1, five times as far as a trained one.
 
 
 def contests(inputs: Inputs) -> Iterator[Contest]:

@@ -28,6 +28,8 @@ class Rounded(NamedTuple):
 
 
 def round_convolutions(graph: Graph, largest: int) -> None:
+    if sum(node.op_type == "Conv" for node in graph.nodes) < 3:  # One alone would gain less than the conversions cost.
+        return
     convolutions = _Convolutions(graph, largest)
     graph.rewrite(convolutions.visit)
     if images := convolutions.rounded.values():

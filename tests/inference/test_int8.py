@@ -116,7 +116,7 @@ def as_if_trained(network, *inputs):
 @pytest.mark.parametrize(
     ("config", "convolutions"),
     [
-        (XvectorConfig(convolutions=[{"channels": 8}] * 2, layers=[{"dim": 32, "kernel": 3}, {"dim": 32}]), 1),
+        (XvectorConfig(convolutions=[{"channels": 8}] * 3, layers=[{"dim": 32, "kernel": 3}, {"dim": 32}]), 2),
         (EcapaConfig(channels=64, dilations=[2], pooled_dim=32), 0),
         (ResnetConfig(channels=16, blocks=[2, 1]), 7),
     ],
