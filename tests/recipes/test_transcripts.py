@@ -45,7 +45,7 @@ def test_no_letter_is_lost_and_a_second_pass_changes_nothing(text):
 @pytest.mark.parametrize(
     "content",
     [
-        'file_name,transcription\nwavs/a.wav,"Yes, ""no"""\n',
+        'File Name,Transcription\nwavs/a.wav,"Yes, ""no"""\nwavs/b.wav,\n',
         '\ufeffText;Path\r\n\r\n"Yes, ""no""";.\\wavs\\a.wav\r\n;\r\n',
         'path\tup_votes\tsentence\nwavs/a.wav\t2\tYes, "no"',
         'wavs/a.wav|"1|Yes, "no"\n',

@@ -56,7 +56,7 @@ def read_metadata(path: Path) -> dict[str, Entry]:
     """A table with a header, as a spreadsheet saves it, or LJSpeech's `name|text|text in words` without one."""
     rows = _rows(path)
     first = next(rows, (1, []))
-    header = [name.strip().lower() for name in first[1]]
+    header = ["_".join(name.lower().split()) for name in first[1]]
     file, text, speaker = (
         next((header.index(n) for n in names if n in header), None) for names in (FILE, TEXT, SPEAKER)
     )
@@ -71,7 +71,7 @@ def read_metadata(path: Path) -> dict[str, Entry]:
         if (name := str(Path(row[file].strip().replace("\\", "/")))) in entries:
             raise UserError(f"{path}:{number}: {name} is listed twice")
         entries[name] = Entry(row[text], "" if speaker is None else row[speaker])
-    return entries
+    return {name: entry for name, entry in entries.items() if entry.text.strip()}  # An empty cell is still to be done.
 
 
 def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
