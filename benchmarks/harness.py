@@ -1,9 +1,8 @@
-"""What the benchmarks share: their input, timing whole commands in turn, and the table."""
+"""What the benchmarks share: a place to work, their input, and timing a whole command."""
 
 import argparse
 import itertools
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -11,20 +10,12 @@ import time
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager
 from pathlib import Path
-from typing import NamedTuple
 
 import kaldiio
 import numpy as np
 import soundfile
 
 ROOT = Path(__file__).absolute().parent.parent
-
-
-class Timing(NamedTuple):
-    wall: float  # Medians, in seconds.
-    cpu: float
-    spread: float  # Of the wall time: (longest - shortest) / median.
-    megabytes: float  # Of the largest process.
 
 
 @contextmanager
@@ -84,41 +75,8 @@ def shell(line: str, cores: str = "") -> tuple[float, float, float]:
         return wall, usage.ru_utime + usage.ru_stime, int(peak.read()) / 1024
 
 
-def race(
-    lines: dict[str, str], repeats: int, reset: dict[str, str] | None = None, warm_up: bool = True
-) -> dict[str, Timing]:
-    """Time the commands in turn, after a round that warms the caches. `reset[name]` runs, untimed, before each."""
-    runs: dict[str, list[tuple[float, float, float]]] = {name: [] for name in lines}
-    for _ in range(repeats + warm_up):
-        for name, line in lines.items():
-            shell((reset or {}).get(name, "true"))
-            runs[name].append(shell(line))
-    timings = {}
-    for name, measured in runs.items():
-        walls, cpus, peaks = zip(*measured[warm_up:])
-        wall = statistics.median(walls)
-        timings[name] = Timing(wall, statistics.median(cpus), (max(walls) - min(walls)) / wall, max(peaks))
-    return timings
-
-
 def difference(ours: str, theirs: str) -> float:
     """The largest relative RMS difference of an utterance, between two rspecifiers in the same order."""
     with kaldiio.ReadHelper(ours) as left, kaldiio.ReadHelper(theirs) as right:
         pairs = zip(left, right, strict=True)
         return max(float(np.linalg.norm(a - b) / max(np.linalg.norm(b), 1e-20)) for (_, a), (_, b) in pairs)
-
-
-def print_header() -> None:
-    print(
-        "| Work | Peer | Its wall, CPU s | Our wall, CPU s | Ratio: wall, CPU | Spread | MB: its, ours | Difference |"
-    )
-    print("| --- " * 8 + "|")
-
-
-def print_row(work: str, peer: str, theirs: Timing, ours: Timing, agreement: str) -> None:
-    print(
-        f"| {work} | {peer} | {theirs.wall:.2f}, {theirs.cpu:.2f} | {ours.wall:.2f}, {ours.cpu:.2f} "
-        f"| {theirs.wall / ours.wall:.2f}, {theirs.cpu / ours.cpu:.2f} | {max(theirs.spread, ours.spread):.0%} "
-        f"| {theirs.megabytes:.0f}, {ours.megabytes:.0f} | {agreement} |",
-        flush=True,
-    )

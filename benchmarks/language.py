@@ -4,19 +4,16 @@ It has 220 phones, 130,000 words and 120,000 sentences. With --small, a tenth of
 """
 
 import argparse
-import os
 import re
 import shlex
-import sys
-import tempfile
 import time
-from contextlib import chdir
 from pathlib import Path
 
 import kaldifst
 import kaldiio
 import numpy as np
-from harness import print_header, print_row, race, shell
+from contest import HEADER, Contest, Difference, Peer, Size, hold
+from harness import empty_folder, shell
 
 from subtools.asr.biphones import Biphones
 from subtools.asr.graph import lexicon_fst
@@ -27,6 +24,7 @@ from subtools.data.tables import write_table
 
 INITIALS, FINALS, SYLLABLES = 28, 192, 1400
 TEST_SENTENCES, SCORED_SENTENCES = 25, 7176
+SMALL = Size("13,000 words", hours=15)
 STEP = f"python {shlex.quote(str(Path(__file__).absolute()))} --step"
 GRAPH, HCLG = "subtools asr graph model lang lm.arpa", "model/graph/HCLG.fst"
 TOPOLOGY = """<Topology> <TopologyEntry> <ForPhones> {} </ForPhones>
@@ -114,7 +112,7 @@ def megabytes_of(path: str) -> str:
     return f"{Path(path).stat().st_size / 1e6:.0f} MB"
 
 
-def race_graph(repeats: int) -> None:
+def graph_contest() -> Contest:
     """Kaldi is given L and a full biphone tree, and runs the steps of utils/mkgraph.sh without its checks."""
     lang, phones = Lang.read(Path("lang")), Biphones.read(Path("model")).monophones
     words, labels = Path("model/graph/words.txt").read_text().split()[::2], {p: n for n, p in enumerate(phones, 1)}
@@ -126,38 +124,40 @@ def race_graph(repeats: int) -> None:
     Path("disambig").write_text("".join(f"{symbol}\n" for symbol in range(len(phones) + 1, symbols + 1)))
     Path("topo").write_text(TOPOLOGY.format(" ".join(map(str, labels.values()))))
     shell("gmm-init-biphone topo 1 mdl tree")
-    timings = race({"kaldi": MKGRAPH, "ours": GRAPH}, repeats, {"ours": "rm -r model/graph"})
-    print_row("Graph", "mkgraph.sh's steps", *timings.values(), f"{megabytes_of('kaldi.fst')}, {megabytes_of(HCLG)}")
+    return Contest("Graph", SMALL, GRAPH, [Peer("mkgraph.sh's steps", MKGRAPH)], "rm -r model/graph")
 
 
-def race_search(repeats: int) -> None:
+def search_contest() -> Contest:
     make_outputs()
     shell(f"fstconvert --fst_type=vector {HCLG} vector.fst")
     options = "--acoustic-scale=1 --beam=15 --max-active=7000 --min-active=200"
     theirs = f"decode-faster {options} vector.fst ark:outputs.ark ark,t:labels"
-    timings = race({"kaldi": theirs, "ours": f"{STEP} search"}, repeats)
+    return Contest("Search", SMALL, f"{STEP} search", [Peer("decode-faster", theirs, difference=other_sentences)])
+
+
+def other_sentences() -> Difference:
     names = Path("model/graph/words.txt").read_text().split()[::2]
     expected = {utt: [names[int(label)] for label in row] for utt, row in read_transcripts(Path("labels")).items()}
     differing = sum(expected[utt] != found for utt, found in read_transcripts(Path("ours")).items())
-    print_row(f"Search, {TEST_SENTENCES} sentences", "decode-faster", *timings.values(), f"{differing} sentences")
+    return Difference(differing / TEST_SENTENCES, 0.01, "of sentences")
 
 
-def race_scoring(repeats: int) -> None:
+def scoring_contest() -> Contest:
     for name, source in (("ref", "text"), ("hyp", "garbled")):
         rows = list(read_transcripts(Path(source)).items())[:SCORED_SENTENCES]
         write_table(Path(name), {utt: " ".join(words) for utt, words in rows})
         write_table(Path(f"{name}.chars"), {utt: " ".join("".join(words)) for utt, words in rows})
     theirs = "for x in '' .chars; do for tool in compute-wer{,-bootci}; do $tool ark:ref$x ark:hyp$x; done; done"
-    timings = race({"kaldi": theirs, "ours": "subtools asr wer ref hyp"}, repeats)
-    print_row(f"WER, CER and intervals, {len(rows)} sentences", "compute-wer, -bootci", *timings.values(), "")
+    return Contest("WER, CER and intervals", SMALL, "subtools asr wer ref hyp", [Peer("compute-wer, -bootci", theirs)])
 
 
 def main(repeats: int, full_size: bool) -> None:
     time_steps(*((130_000, 120_000) if full_size else (13_000, 12_000)))
     if not full_size:
-        print_header()
-        for contest in (race_graph, race_search, race_scoring):
-            contest(repeats)
+        print(HEADER)
+        for contest in (graph_contest, search_contest, scoring_contest):
+            for row in hold(contest(), repeats, patience=60):
+                print(row.text, flush=True)
 
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -168,7 +168,5 @@ arguments = parser.parse_args()
 if arguments.step:
     {"supervise": supervise, "search": search}[arguments.step]()
 else:
-    folders = [Path(sys.executable).parent, Path(os.environ.get("KALDI_BIN", "")).absolute(), os.environ["PATH"]]
-    os.environ["PATH"] = os.pathsep.join(map(str, folders))
-    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+    with empty_folder():
         main(arguments.repeats, not arguments.small)

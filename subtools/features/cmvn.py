@@ -45,33 +45,19 @@ class SlidingCmvn(Options):
 
     def blocks(self, features: Rows) -> Iterator[np.ndarray]:
         """The normalised frames, a block at a time."""
-        if self.center and not self.norm_vars and 0 < len(features) <= min(self.cmn_window, BLOCK):  # One window.
-            whole = features[:].astype(float)
-            yield (whole - whole.mean(axis=0)).astype(np.float32)
-            return
+        from subtools.features import running_means
+
         for first in range(0, len(features), BLOCK):
             times = np.arange(first, min(first + BLOCK, len(features)))
             starts, stops = self._windows(times, len(features))
-            context = features[starts[0] : stops[-1]].astype(float)
-            times, starts, stops = times - starts[0], starts - starts[0], stops - starts[0]
-            mean = _window_means(context, starts, stops)
-            centred = context[times[0] : times[-1] + 1] - mean
-            if self.norm_vars:
-                variance = _window_means(context**2, starts, stops) - mean**2
-                centred *= (stops - starts > 1)[:, None] / np.sqrt(variance.clip(1e-10))
-            yield centred.astype(np.float32)
+            context = np.require(features[(origin := starts[0]) : stops[-1]], np.float32, ["C", "W"])
+            yield running_means.sliding(context, times - origin, starts - origin, stops - origin, self.norm_vars)
 
     def _windows(self, times: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Each frame's window, moved inwards where it would cross an end of the utterance."""
         starts = (times - (self.cmn_window // 2 if self.center else self.cmn_window)).clip(0)
         stops = starts + self.cmn_window if self.center else (times + 1).clip(self.min_cmn_window)
         return (starts - (stops - count).clip(0)).clip(0), stops.clip(max=count)
-
-
-def _window_means(values: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
-    sums = np.zeros((len(values) + 1, values.shape[1]))
-    np.cumsum(values, axis=0, out=sums[1:])
-    return (sums[stops] - sums[starts]) / (stops - starts)[:, None]
 
 
 def statistics(features: Rows) -> np.ndarray:
