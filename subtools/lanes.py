@@ -66,7 +66,10 @@ def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     kind, index_kind = signature.args[:2]
     assert kind.layout == "C"
     vector = {types.float32: _VECTOR, types.uint16: _HALVES}[kind.dtype]
-    index = cgutils.unpack_tuple(builder, values[1]) if isinstance(index_kind, types.BaseTuple) else [values[1]]
+    if isinstance(index_kind, types.BaseTuple):
+        index = cgutils.unpack_tuple(builder, values[1])
+    else:
+        index = [context.cast(builder, values[1], index_kind, types.intp)]
     index += [cgutils.intp_t(0)] * (kind.ndim - len(index))
     array = context.make_array(kind)(context, builder, values[0])
     return builder.bitcast(cgutils.get_item_pointer(context, builder, kind, array, index), vector.as_pointer())

@@ -8,16 +8,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 
 from subtools.kernels import kernel
+from subtools.lanes import LANES, load, repeated, store, zero_rows
 
-LANES = 16
 NEGLIGIBLE = 1e-250  # Of a frame's forward probability. Its inverse bounds the backward ones, which so stay finite.
 NEVER = 2**30
-f32 = np.float32
 
 
 class Graphs(NamedTuple):
@@ -111,38 +107,6 @@ def own_graphs(
     return log_probability
 
 
-@intrinsic
-def _add_product(context: Any, target: Any, i: Any, weight: Any, left: Any, j: Any, right: Any, k: Any) -> Any:
-    """target[i] += weight * left[j] * right[k], on rows of LANES, as vector instructions.
-
-    Written as a loop, a row this short is unrolled into scalar code.
-    """
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        vector = ir.VectorType(ir.FloatType(), LANES)
-
-        def row(position: int) -> Any:
-            data = context.make_array(signature.args[position])(context, builder, values[position]).data
-            index = context.cast(builder, values[position + 1], signature.args[position + 1], types.intp)
-            return builder.gep(builder.bitcast(data, vector.as_pointer()), [index])
-
-        weights = ir.Constant(vector, None)
-        for lane in range(LANES):
-            weights = builder.insert_element(weights, values[2], ir.IntType(32)(lane))
-        old, a, b = (builder.load(row(position), align=4) for position in (0, 3, 5))
-        builder.store(builder.fadd(old, builder.fmul(builder.fmul(a, weights), b)), row(0), align=4)
-
-    return types.void(target, i, weight, left, j, right, k), generate
-
-
-@kernel
-def _rows(groups: int, rows: int) -> np.ndarray:
-    """Zeros of shape (groups, rows, LANES), each row in a cache line of its own."""
-    memory = np.zeros((groups * rows + 1) * LANES, f32)
-    skip = -np.int64(memory.ctypes.data // 4) % LANES
-    return memory[skip : skip + groups * rows * LANES].reshape(groups, rows, LANES)
-
-
 @kernel
 def shared_graph(
     graph: Graphs,
@@ -158,13 +122,12 @@ def shared_graph(
     """
     source, destination, output, weight = graph.source[0], graph.destination[0], graph.output[0], graph.weight[0]
     longest, states, outputs = lengths.max(), len(leak), emissions.shape[1]
-    alphas, emitted, scales = _rows(longest + 1, states), _rows(longest, outputs), _rows(1, longest)[0]
-    ones, total = _rows(2, 1)
-    later, earlier = _rows(2, states)
-    occupied = _rows(1, outputs)[0]
-    ones[:] = 1
+    alphas = zero_rows((longest + 1) * states).reshape(longest + 1, states, LANES)
+    emitted = zero_rows(longest * outputs).reshape(longest, outputs, LANES)
+    scales, totals = zero_rows(longest), zero_rows(1)[0]
+    later, earlier, occupied = zero_rows(states), zero_rows(states), zero_rows(outputs)
     for state in range(states):
-        _add_product(alphas[0], state, graph.start[0, state], ones, 0, ones, 0)
+        store(alphas, (0, state), repeated(graph.start[0, state]))
     log_probability = 0.0
     for time in range(longest):
         before, after, now = alphas[time], alphas[time + 1], emitted[time]
@@ -172,20 +135,19 @@ def shared_graph(
             frame = emissions[firsts[lane] + min(time, lengths[lane] - 1)]
             for column in range(outputs):
                 now[column, lane] = frame[column]
-        earlier[:] = 0
         for arc in range(len(weight)):
-            _add_product(earlier, destination[arc], weight[arc], before, source[arc], now, output[arc])
-        total[:] = 0
+            arriving = load(before, source[arc]) * weight[arc]
+            store(after, destination[arc], load(after, destination[arc]) + arriving * load(now, output[arc]))
+        total = repeated(0)
         for state in range(states):
-            _add_product(total, 0, f32(1), earlier, state, ones, 0)
+            total += load(after, state)
+        store(totals, 0, total)
         for lane in range(len(lengths)):
-            scales[time, lane] = 1 / total[0, lane]
-            log_probability += np.log(total[0, lane]) if time < lengths[lane] else 0
+            scales[time, lane] = 1 / totals[lane]
+            log_probability += np.log(totals[lane]) if time < lengths[lane] else 0
         for state in range(states):
-            _add_product(after, state, f32(1), earlier, state, scales, time)
-            _add_product(after, state, leak[state], ones, 0, ones, 0)
+            store(after, state, load(after, state) * load(scales, time) + leak[state])
 
-    earlier[:] = 0
     for time in range(longest - 1, -1, -1):
         before, after, now = alphas[time], alphas[time + 1], emitted[time]
         for lane in range(len(lengths)):
@@ -196,16 +158,16 @@ def shared_graph(
                 for state in range(states):
                     earlier[state, lane] = graph.final[0, state] / ending
                 log_probability += np.log(ending)
-        total[:] = later[:] = 0
+        total = repeated(0)
         for state in range(states):
-            _add_product(total, 0, leak[state], earlier, state, ones, 0)
+            total += load(earlier, state) * leak[state]
         for state in range(states):
-            _add_product(later, state, f32(1), earlier, state, scales, time)
-            _add_product(later, state, f32(1), total, 0, scales, time)
+            store(later, state, (load(earlier, state) + total) * load(scales, time))
         earlier[:] = occupied[:] = 0
         for arc in range(len(weight)):
-            _add_product(earlier, source[arc], weight[arc], later, destination[arc], now, output[arc])
-            _add_product(occupied, output[arc], weight[arc], later, destination[arc], before, source[arc])
+            onwards, state, column = load(later, destination[arc]) * weight[arc], source[arc], output[arc]
+            store(earlier, state, load(earlier, state) + onwards * load(now, column))
+            store(occupied, column, load(occupied, column) + onwards * load(before, state))
         for lane in range(len(lengths)):
             if time < lengths[lane]:
                 frame, target = emissions[firsts[lane] + time], occupancies[firsts[lane] + time]

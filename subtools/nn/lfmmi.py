@@ -13,7 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from subtools.nn.forward_backward import LANES, NEGLIGIBLE, Graphs, own_graphs, shared_graph
+from subtools.lanes import LANES
+from subtools.nn.forward_backward import NEGLIGIBLE, Graphs, own_graphs, shared_graph
 
 FLOOR = 1e-20  # For an output's share of its frame, which keeps the denominator's float32 from underflow.
 SETTLING_FRAMES = 100
