@@ -24,7 +24,7 @@ CONFIG, DATA = ROOT / "egs/an4/conf/tdnnf.yaml", "data/train"
 # By their parameters, with the most hours. The first is the shape of Kaldi's own recipe for a corpus this small.
 NETWORKS = {
     "0.6M": ("{dim: 256, bottleneck: 64, prefinal: 96, input_frames: 5, strides: [1, 1, 0, 3, 3, 3, 3]}", 3),
-    "8M": ("{strides: [1, 1, 1, 0, 3, 3, 3, 3, 3, 3, 3, 3, 3, 3]}", 0.25),
+    "8M": ("{strides: [1, 1, 1, 0, 3, 3, 3, 3, 3, 3, 3, 3, 3, 3]}", 0.2),
 }
 FRAMES_AN_HOUR = 360_000
 

@@ -2,12 +2,13 @@
 
 import shlex
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import kaldiio
 import numpy as np
 from contest import Contest, Difference, Peer, Size
-from harness import ROOT, difference, shell
+from harness import ROOT, difference, make_data, shell
 from inputs import Inputs
 
 from subtools.data.tables import read_table
@@ -15,7 +16,8 @@ from subtools.speaker.metrics import equal_error_rate, error_rates
 
 MFCC = "subtools feats mfcc --num-mel-bins=40 --num-ceps=40 --use-energy=false --high-freq=-400"
 GAUSSIANS, DIM = 512, 100
-EXTRACTOR_HOURS = 0.25  # That the extractor is trained on which both sides extract with.
+HELD_OUT = Path("held_out")
+EXTRACTOR_HOURS = 0.25  # Both sides extract with one extractor, which is trained on this much.
 
 
 def contests(inputs: Inputs) -> Iterator[Contest]:
@@ -28,6 +30,9 @@ def contests(inputs: Inputs) -> Iterator[Contest]:
         yield _extraction(size, data := features(size))
         if size.is_largest:
             yield _cmvn(size, data)
+    # Other speakers than those that the extractors are trained on, whichever part that is.
+    make_data(HELD_OUT, replace(inputs, part="train").files("speechocean762")[::-1], 0.5)
+    shell(f"{MFCC} {HELD_OUT}")
     yield from (_training(size, features(size)) for size in inputs.sizes(1) if size.hours)
 
 
@@ -64,7 +69,7 @@ def _worst(ours: str, limit: float) -> Difference:
 
 def _training(size: Size, data: Path) -> Contest:
     def compare() -> Difference:
-        ours, theirs = (_equal_error_rate(data, extractor) for extractor in ("ours", "kaldi"))
+        ours, theirs = (_equal_error_rate(HELD_OUT, extractor) for extractor in ("ours", "kaldi"))
         return Difference(max(ours / theirs - 1, 0), 0.2, f"more EER: its {theirs:.1%}, ours {ours:.1%}")
 
     gaussians = min(GAUSSIANS, round(GAUSSIANS * size.hours))  # Kaldi fails if all of them lack frames.
@@ -74,7 +79,7 @@ def _training(size: Size, data: Path) -> Contest:
 
 
 def _equal_error_rate(data: Path, extractor: str) -> float:
-    """By the cosine, over all pairs of the utterances' last i-vectors. Training was not told the speakers."""
+    """By the cosine, over all pairs of the utterances' last i-vectors."""
     shell(f"subtools ivector extract --utts-per-spk-max 1 --compress false {data} {extractor} last")
     utt2spk, stored = read_table(data / "utt2spk"), kaldiio.load_scp("last/ivector_online.scp")
     vectors, speakers = np.array([stored[utt][-1] for utt in utt2spk]), np.array(list(utt2spk.values()))

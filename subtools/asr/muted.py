@@ -42,7 +42,8 @@ class SoundFinder:
     def accept(self, frames: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
         received = self._held_from + len(self._held)
         self._held = held = np.concatenate([self._held, frames])
-        for time in (received + np.flatnonzero(np.linalg.norm(frames - self._silence, axis=1) < self._radius)).tolist():
+        offsets = frames - self._silence
+        for time in (received + (np.vecdot(offsets, offsets) < self._radius**2).nonzero()[0]).tolist():
             if self._next < time - self._edge:
                 yield self._until(time - self._edge)
             self._next = time + 1 + self._edge

@@ -25,7 +25,7 @@ class Affine:
         assert width and not rest
         count = max(len(frames) - width + 1, 0)
         out = np.empty((count + ROWS) * self._outputs + LANES, np.float32)
-        values = np.require(frames, np.float32, ["C", "W"]).ravel()  # Or read-only frames would compile again.
+        values = np.ascontiguousarray(frames, np.float32).ravel()
         _multiply(values, frames.shape[1], count, self._blocks, out, self._outputs)
         return out[: count * self._outputs].reshape(count, self._outputs)
 
