@@ -25,7 +25,7 @@ from subtools.data.tables import read_table, write_table
 
 COPIES = 3
 HOURS = {"0.6M": (2, 1), "4.8M": (0.5, 0.25)}  # The largest input of each network: offline, and live.
-CHUNK = 150  # Frames. With either network, Kaldi is slower at 51, 300 and 600.
+CHUNK = {"0.6M": 150, "4.8M": 300}  # Kaldi's fastest, of 51, 150, 300 and 600 frames.
 MOST_DIFFERENCE = 0.03  # Of the words. Kaldi gives a whole chunk one i-vector, and never cuts at a pause.
 SEARCH = "--acoustic-scale=1 --beam=15 --max-active=7000 --min-active=200"  # Our defaults, and those of its recipes.
 LATTICES = f"{SEARCH} --lattice-beam=1 --determinize-lattice=false"  # As little of a lattice as can be asked for.
@@ -77,7 +77,7 @@ def _offline_peers(model: str, data: Path, spk2utt: Path, ours: Callable[[], Tex
         ivector-extract-online2 {" ".join(kaldi_flags(Path("an4/extractor")))} ark:{spk2utt} scp:raw.scp ark:ivectors
         apply-cmvn-online --spk2utt=ark:{spk2utt} an4/chain/global_cmvn.stats scp:raw.scp ark:- |"""
     network = (
-        f"--frame-subsampling-factor=3 --frames-per-chunk={CHUNK} "
+        f"--frame-subsampling-factor=3 --frames-per-chunk={CHUNK[model]} "
         "--online-ivectors=ark,s,cs:ivectors --online-ivector-period=10"
     )
     graph = f"{mdl} an4/graph/HCLG.fst ark:-"

@@ -9,7 +9,7 @@ import numpy as np
 from subtools.data.archives import ArchiveWriter, Location, as_features, load
 from subtools.data.directory import DataDir
 from subtools.data.fanout import Result, fan_out
-from subtools.data.tables import Table, write_table
+from subtools.data.tables import write_table
 from subtools.errors import UserError, located
 from subtools.features.options import FeatureOptions, misfit
 from subtools.features.stored import origin
@@ -33,7 +33,7 @@ class Settings(Options):
     compressed: bool
 
 
-def pseudo_speakers(data: DataDir, most: int = 2) -> DataDir:
+def pseudo_speakers(data: DataDir, most: int) -> DataDir:
     """Cut each speaker into runs of at most `most` utterances, so that a network also meets speakers that are new."""
     utt2spk = {
         utt: f"{speaker}-{index // most + 1:0{len(str(len(utts)))}}"
@@ -50,11 +50,11 @@ def extract_ivectors(
     out: Path,
     options: ExtractOptions,
     jobs: Jobs,
-    utts_per_spk_max: int | None = None,
-    compress: bool = True,
-    use_vad: bool = False,
-) -> Table:
-    """Write OUT/ivector_online.scp for the utterances of feats.scp, and return it."""
+    utts_per_spk_max: int,
+    compress: bool,
+    use_vad: bool,
+) -> None:
+    """Write OUT/ivector_online.scp for the utterances of feats.scp. With `utts_per_spk_max` 0, speakers stay whole."""
     scripts = ["feats.scp", "vad.scp"] if use_vad else ["feats.scp"]
     for name in scripts:
         data.require(name)
@@ -76,7 +76,6 @@ def extract_ivectors(
     write_text(out / "final.ie.id", _kaldi_id(extractor))
     write_table(out / "ivector_online.scp", scp)
     logger.info(f"{out}: {model.dim}-dimensional i-vectors for {len(scp)} utterances of {len(data.spk2utt)} speakers")
-    return scp
 
 
 def _kaldi_id(extractor: Path) -> str:

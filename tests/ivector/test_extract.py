@@ -97,7 +97,7 @@ def test_pseudo_speakers_start_afresh(kaldis_ivectors, kaldis_extractor, test_da
 
 def test_pseudo_speakers_never_mix_speakers():
     utt2spk = {"a1": "a", "a2": "a", "a3": "a", "b1": "a-1", "c1": "a-2"}
-    data = pseudo_speakers(DataDir(Path(), {"utt2spk": utt2spk, "spk2gender": {"a": "f"}}))
+    data = pseudo_speakers(DataDir(Path(), {"utt2spk": utt2spk, "spk2gender": {"a": "f"}}), 2)
     assert sorted(data.spk2utt.values()) == [["a1", "a2"], ["a3"], ["b1"], ["c1"]]
     assert "spk2gender" not in data
 
