@@ -52,7 +52,7 @@ def test_resuming_is_bit_exact(recogniser, model):
 def test_everything_optional_can_be_switched_off(recogniser, train):
     (train / "utt2spk").unlink()
     flags = ["spec_augment=null", "network.strides=[3]", "training.precision=fp32"]
-    flags += ["frontend.features={type: fbank, num_mel_bins: 12}", "training.epochs=12"]
+    flags += ["frontend.features={type: fbank, num_mel_bins: 12}"]
     subtools("train", *PLAIN, *(f"--set={flag}" for flag in flags), recogniser / "tiny.yaml", train, "exp")
     subtools("asr", "decode", "--graph", recogniser / "exp/model/graph", "exp/model", recogniser / "test", "out")
     assert table("out/text") == table(recogniser / "test/text")
