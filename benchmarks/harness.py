@@ -67,7 +67,8 @@ def shell(line: str, cores: str = "") -> tuple[float, float, float]:
         # GNU time, because a child of this process would count our memory as its own.
         command = ["time", "--format=%M", f"--output={peak.name}", "bash", "-e", "-o", "pipefail", "-c", line]
         command = ["taskset", "--cpu-list", cores, *command] if cores else command
-        _, status, usage = os.wait4(subprocess.Popen(command, stdout=log, stderr=log).pid, 0)
+        with subprocess.Popen(command, stdout=log, stderr=log) as process:
+            _, status, usage = os.wait4(process.pid, 0)
         wall = time.perf_counter() - started
         if status:
             log.seek(0)
