@@ -112,7 +112,9 @@ def compile_grammar(
         symbols.write_text(format_symbols([EPSILON, *words, BACKOFF, BEGIN, END]), encoding="utf-8")
         with _muted():
             kaldilm.arpa2fst(str(arpa), str(fst), disambig_symbol=BACKOFF, read_symbol_table=str(symbols))
-        return kaldifst.StdVectorFst.read(str(fst)), words, dropped
+            if (grammar := kaldifst.StdVectorFst.read(str(fst))) is None:
+                raise UserError(f"{fst}: could not be written; is the disk full?")
+        return grammar, words, dropped
 
 
 @contextlib.contextmanager

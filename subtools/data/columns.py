@@ -31,20 +31,22 @@ class Column(NamedTuple):
 
 
 def read_blocks(path: Path) -> Iterator[Block]:
-    width, line = 0, 1
+    first, line = list[str](), 1
     with path.open("rb") as file:
         while content := file.read(BLOCK_BYTES) + file.readline():
             text = decode(content, path, line)
             if text.strip():
-                width = width or len(text.lstrip().partition("\n")[0].split())
+                width = len(first := first or text.lstrip().partition("\n")[0].split())
                 columns = _split(text, width) or _split("\n".join(row for _, row in numbered_lines(text)), width)
                 if not columns:
                     sizes = ((number, len(row.split())) for number, row in numbered_lines(text, line))
                     number, size = next(row for row in sizes if row[1] != width)
-                    raise UserError(f"{path}:{number}: {size} fields, but the lines before have {width}")
+                    raise UserError(
+                        f"{path}:{number}: {size} fields, but the first line has {width}: {' '.join(first)[:80]}"
+                    )
                 yield Block(line, text, columns)
             line += text.count("\n")
-    if not width:
+    if not first:
         raise UserError(f"{path}: empty file")
 
 

@@ -75,12 +75,13 @@ def read_sets(corpus: Path, out: Path, read: Callable[[Path], DataDir]) -> dict[
     """Those of train, dev and test that `corpus` has folders for. Without any, it is the training set."""
     if not corpus.is_dir():
         raise UserError(f"{corpus}: no such folder")
-    folders = {name: corpus / name for name in SETS if (corpus / name).is_dir()} or {"train": corpus}
+    below = sorted(corpus.glob("[!.]*/"))
+    folders = {name: path for name in SETS for path in below if path.name.lower() == name} or {"train": corpus}
     if {path.resolve() for path in folders.values()} & {(out / name).resolve() for name in ("", *SETS)}:
         raise UserError(f"{corpus}: the recipe writes there; keep the corpus elsewhere")
     if "train" not in folders:
         raise UserError(f"{corpus}: has a folder {next(iter(folders))}, but none called train")
-    others = sorted(path.name for path in corpus.glob("[!.]*/") if path.name not in SETS)
+    others = [path.name for path in below if path not in folders.values()]
     if others and folders["train"] != corpus:
         logger.warning(f"{corpus}: only the folders {', '.join(SETS)} are sets, and not {examples(others)}")
     return {name: read(folder) for name, folder in folders.items()}

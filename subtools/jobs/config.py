@@ -49,8 +49,8 @@ def option_name(flag: str) -> str:
 
 
 def _words(text: str, where: str) -> list[str]:
-    """Quotes and environment variables act as in a shell, but nothing is run."""
+    """Quotes and environment variables act as in a shell, but nothing is run. Web pages leave no-break spaces."""
     try:
-        return [os.path.expandvars(word) for word in shlex.split(text)]
+        return [os.path.expandvars(word) for word in shlex.split(text.replace("\xa0", " "))]
     except ValueError as error:
         raise UserError(f"{where}: {error}") from None

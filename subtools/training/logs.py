@@ -17,6 +17,7 @@ def rank_log(path: Path, live: bool) -> Iterator[None]:
     with ExitStack() as stack:
         file = stack.enter_context(path.open("a", encoding="utf-8", errors="backslashreplace"))
         handler = logging.StreamHandler(file)
+        logging.raiseExceptions = False  # A full disk is reported once, by the next other write or on closing.
         handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
         stack.callback(setattr, logger, "handlers", logger.handlers)
         logger.handlers = [*logger.handlers * live, handler]

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
-from torch.utils.tensorboard import SummaryWriter
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.summary.writer.record_writer import RecordWriter
 
 from subtools.files import read_text, write_text
 
@@ -36,9 +37,17 @@ class Monitor(ExitStack):
         lines = read_text(file).split("\n")[:-1] if file.exists() else []  # The last may have been cut short.
         write_text(file, "".join(f"{line}\n" for line in lines if json.loads(line)["step"] <= first))
         self._metrics = self.enter_context(file.open("a", buffering=1))
-        self._events = self.enter_context(SummaryWriter(str(folder / "tensorboard"), purge_step=first + 1))
+        # TensorBoard's own writer has a thread, which a full disk ends with a traceback.
+        (events := folder / f"tensorboard/events.out.tfevents.{time.time():.6f}").parent.mkdir(exist_ok=True)
+        self._events = RecordWriter(self.enter_context(events.open("wb")))
+        self._add_event(step=first + 1, file_version="brain.Event:2")
+        self._add_event(step=first + 1, session_log={"status": "START"})  # It hides an earlier attempt's later steps.
         if sys.stderr.isatty():
             self.enter_context(self._bar)
+
+    def _add_event(self, **fields: object) -> None:
+        self._events.write(Event(wall_time=time.time(), **fields).SerializeToString())
+        self._events.flush()
 
     def advance(self) -> None:
         self._bar.advance(self._task)
@@ -46,8 +55,8 @@ class Monitor(ExitStack):
     def record(self, step: int, split: str, metrics: dict[str, float]) -> None:
         if self._leads:
             self._metrics.write(json.dumps({"step": step, "split": split, **metrics}) + "\n")
-            for name, value in metrics.items():
-                self._events.add_scalar(f"{split}/{name}", value, step)
+            values = [{"tag": f"{split}/{name}", "simple_value": value} for name, value in metrics.items()]
+            self._add_event(step=step, summary={"value": values})
         figures = ", ".join(f"{name} {value:.4g}" for name, value in metrics.items())
         left = timedelta(
             seconds=round((time.monotonic() - self._started) * (self._steps - step) / (step - self._first))

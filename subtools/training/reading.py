@@ -13,7 +13,7 @@ from subtools.options import read_conf
 
 def read_values(path: Path, overrides: Sequence[str]) -> dict[str, Any]:
     """Read YAML, apply `key.sub=value` overrides, and take in the Kaldi option files that `conf` keys name."""
-    values = _parse_yaml(read_text(path), path)
+    values = _parse_yaml(read_text(path).replace("\xa0", " "), path)  # Web pages leave no-break spaces.
     if not isinstance(values, dict):
         raise UserError(f"{path}: expected `key: value` lines")
     if _names_another_network(overrides, values):

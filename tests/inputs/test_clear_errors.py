@@ -1,5 +1,7 @@
 """Whichever command meets a bad input says what is wrong in a line or two, and changes nothing."""
 
+import errno
+import itertools
 import os
 import pickle
 import resource
@@ -142,19 +144,42 @@ def test_a_device_that_is_not_there():
         assert_refused([*command(name), "--gpu-id=99"], "GPU")
 
 
+def run_within(room, *arguments):
+    """As on a disk that is nearly full: no file may grow past `room` bytes."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+    try:
+        status, _, message = run(*arguments)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert "Traceback" not in message and not list(Path().rglob("*.partial"))
+    assert not status or os.strerror(errno.EFBIG) in message or "is the disk full?" in message, message
+    return status
+
+
 @pytest.mark.parametrize("room", [20, 1500])
 def test_a_full_disk(room):
-    """No file may grow past `room` bytes. Each command fails on that if it needs more, and then succeeds."""
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     for name in COMMANDS:
         before = files()
-        resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
-        try:
-            status, _, message = run(*command(name))
-        finally:
-            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-        if status:
-            assert os.strerror(27) in message and "Traceback" not in message, (name, message)
+        if run_within(room, *command(name)):
             assert before.items() <= files().items(), name
-            assert not list(Path().rglob("*.partial"))
             subtools(*command(name))
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
+def test_a_disk_that_fills_during_training():
+    subtools(*command("prepare"))
+    assert run_within(6000, *command("train speaker"), "--set=training.epochs=200", "--set=monitor={log_every: 1}")
+    assert Path("out/exp/metrics.jsonl").read_text() and not Path("out/exp/model").exists()
+
+
+@pytest.mark.parametrize("room", [1000, 5000, 12_000])
+def test_a_disk_that_fills_while_a_graph_is_built(recogniser, room):
+    """At the language model, at its FST, and at the graph."""
+    words = [first + second for first in "abcd" for second in ("", *"abcd")]
+    unigrams = "".join(f"-1 {word} -1\n" for word in ("<s>", "</s>", *words))
+    bigrams = "".join(f"-{1 + n % 7} {pair[0]} {pair[1]}\n" for n, pair in enumerate(itertools.product(words, words)))
+    Path("lm").write_text(f"\\data\\\nngram 1=22\nngram 2=400\n\\1-grams:\n{unigrams}\\2-grams:\n{bigrams}\\end\\\n")
+    before = files()
+    assert run_within(room, "asr", "graph", "asr/model", recogniser / "lang", "lm")
+    assert files() == before

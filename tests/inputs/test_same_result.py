@@ -13,6 +13,9 @@ import soundfile
 from commands import COMMANDS, command, results, set_up
 from helpers import RATE, arrays, assert_same_arrays, script, subtools, table, voice, write
 
+from subtools.data.folders import from_folder, read_sets
+from subtools.jobs.config import QueueConfig
+
 ODD = "my 'é$(touch hacked) \"dir"
 
 
@@ -120,3 +123,18 @@ def test_text_and_paths_are_utf8_under_any_locale(trained, recogniser):
     run(*command("embed", "né"))
     assert "Zoë_语-s0-0" in table("out/xvectors/xvector.scp")
     assert "Zoë_语-s0-0" in run("asr", "wer", "text", "data/text", status=1).stderr
+
+
+def test_settings_pasted_from_a_web_page():
+    Path("plain.yaml").write_text(text := "task: speaker\ntraining:\n  epochs: 3\n")
+    Path("pasted.yaml").write_text(text.replace(" ", "\xa0"))
+    assert subtools("config", "pasted.yaml") == subtools("config", "plain.yaml")
+    assert QueueConfig.parse("command\xa0qsub\xa0-cwd", "queue.conf").command == ["qsub", "-cwd"]
+
+
+def test_a_corpus_whose_sets_have_capitals():
+    for file in (Path("corpus/Train/ann/1.wav"), Path("corpus/TEST/bob/1.wav")):
+        file.parent.mkdir(parents=True)
+        file.touch()
+    sets = read_sets(Path("corpus"), Path("data"), from_folder)
+    assert {name: data.utterances for name, data in sets.items()} == {"train": ["ann-1"], "test": ["bob-1"]}

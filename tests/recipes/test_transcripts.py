@@ -84,3 +84,9 @@ def test_a_spreadsheet_gives_words_and_speakers(tmp_path):
     assert len(table(recipe / "data/train/spk2utt")) == 4 and ".." not in (recipe / "data/test/wav.scp").read_text()
     run_sh(recipe, "--corpus", "corpus", "--endstage", 0, "--verbatim")
     assert set(table(recipe / "data/test/text").values()) == {"Ab, dc."}
+
+
+def test_accents_as_macos_stores_them():
+    Path("text").write_text("caf\u00e9 one\n")
+    transcripts = runpy.run_path(ROOT / "egs/custom_asr/local/transcripts.py")["Transcripts"](Path.cwd())
+    assert transcripts.of("cafe\u0301", Path("cafe\u0301.wav").absolute()).text == "one"

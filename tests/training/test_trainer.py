@@ -70,6 +70,7 @@ def test_resuming_is_exact(precision, optimizer):
             train(Task(crash_at=step), **sections)
     assert_close(train(Task(), **sections), unbroken, rtol=0, atol=0)
     assert metrics("exp") == metrics("unbroken")
+    assert [event.step for event in EventAccumulator("exp/tensorboard").Reload().Scalars("valid/loss")] == [10, 20, 30]
     assert sorted(file.name for file in Path("exp/checkpoints").iterdir()) == ["step_000000028.pt", "step_000000030.pt"]
 
 

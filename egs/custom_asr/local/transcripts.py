@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from subtools.asr.lang import read_texts
+from subtools.asr.lang import composed, read_texts
 from subtools.data.folders import files_below
 from subtools.errors import UserError
 from subtools.files import read_text
@@ -37,14 +37,15 @@ class Transcripts:
                 tables[path.parent] |= {name: Entry(text) for name, text in read_texts(path).items()}
             elif path.name.lower() in ("metadata.csv", "metadata.tsv"):
                 tables[path.parent] |= read_metadata(path)
-        return tables
+        # macOS stores a file name's accents apart from their letters.
+        return {folder: {composed(name): entry for name, entry in table.items()} for folder, table in tables.items()}
 
     def of(self, utt: str, file: Path) -> Entry | None:
         for beside in (file.with_suffix(suffix) for suffix in (".txt", ".lab", ".TXT", ".LAB")):
             if beside.exists():
                 return Entry(read_text(beside))
         for folder in filter(self.tables.__contains__, file.parents):
-            for name in (utt, str(file.relative_to(folder)), str(file), file.stem, file.name):
+            for name in map(composed, (utt, str(file.relative_to(folder)), str(file), file.stem, file.name)):
                 if name in self.tables[folder]:
                     if (other := self.taken.setdefault((folder, name), file)) != file:
                         raise UserError(f"{folder}: the transcript {name} fits both {other} and {file}; see README.md")

@@ -71,7 +71,7 @@ def hold_out(sets: dict[str, DataDir]) -> None:
 def main(corpus: Path, out: Path) -> None:
     sets = read_sets(corpus, out, read)
     own_trials = {
-        name: file for name in ("dev", "test") if name in sets and (file := corpus / name / "trials").exists()
+        name: file for name in ("dev", "test") if name in sets and (file := sets[name].path / "trials").exists()
     }
     for first, second in itertools.combinations(sets.values(), 2):
         if shared := sorted(first.spk2utt.keys() & second.spk2utt.keys()):
