@@ -3,6 +3,7 @@
 import os
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -29,6 +30,10 @@ class _Cache(FunctionCache):
         """numba's own first imports all that its compiler knows, and scipy, which would double the start-up."""
         rtsys.initialize(context)
         return self._load_overload(signature, context)
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(OSError):  # A full disk then costs only another compilation.
+            super().save_overload(signature, compiled)
 
 
 @cache

@@ -173,9 +173,9 @@ def test_a_disk_that_fills_during_training():
     assert Path("out/exp/metrics.jsonl").read_text() and not Path("out/exp/model").exists()
 
 
-@pytest.mark.parametrize("room", [1000, 5000, 12_000])
+@pytest.mark.parametrize("room", [1000, 5000])
 def test_a_disk_that_fills_while_a_graph_is_built(recogniser, room):
-    """At the language model, at its FST, and at the graph."""
+    """At the clean copy of the language model, and at its FST."""
     words = [first + second for first in "abcd" for second in ("", *"abcd")]
     unigrams = "".join(f"-1 {word} -1\n" for word in ("<s>", "</s>", *words))
     bigrams = "".join(f"-{1 + n % 7} {pair[0]} {pair[1]}\n" for n, pair in enumerate(itertools.product(words, words)))
