@@ -44,9 +44,7 @@ def read_array(stream: IO[bytes], rows: slice = ALL) -> np.ndarray:
     else:
         array = _read_text(stream, start)
         array = array[_within(rows, len(array))]
-    if not np.isfinite(array).all():
-        raise UserError("the values include NaN or infinity")
-    return array
+    return finite(array)
 
 
 def read_shape(stream: IO[bytes]) -> tuple[int, ...]:
@@ -141,9 +139,23 @@ def _read_text(stream: IO[bytes], start: bytes) -> np.ndarray:
             raise UserError("truncated: a text matrix has no closing bracket")
         text += line
     body = bytes(text.partition(b"[")[2].partition(b"]")[0])
+    return parse_numbers(body, by_lines=b"\n" in body)
+
+
+def parse_numbers(text: bytes, by_lines: bool) -> np.ndarray:
+    """A matrix with a row for each line that is not blank, or else a vector."""
     try:
-        return np.array(
-            [row.split() for row in body.splitlines() if row.strip()] if b"\n" in body else body.split(), float
-        )
-    except ValueError:
-        raise UserError("a text matrix has rows of unequal length or words that are not numbers") from None
+        rows = [np.array(line.split(), float) for line in (text.splitlines() if by_lines else [text])]
+    except ValueError as error:
+        raise UserError(f"expected a number: {str(error)[:80]}") from None
+    if not by_lines:
+        return rows[0]
+    if len(set(map(len, rows := list(filter(len, rows))))) > 1:
+        raise UserError("a text matrix has rows of unequal length")
+    return np.array(rows) if rows else np.zeros((0, 0))
+
+
+def finite(array: np.ndarray) -> np.ndarray:
+    if not np.isfinite(array).all():
+        raise UserError("the values include NaN or infinity")
+    return array

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from subtools.data.matrices import BINARY
+from subtools.data.matrices import BINARY, finite, parse_numbers
 from subtools.errors import UserError, located
 
 LONGEST_TOKEN = 256
@@ -103,7 +103,7 @@ class ObjectReader:
         if kind == "P":
             shape = [shape[0] * (shape[0] + 1) // 2]
         dtype = PRECISIONS[token[0]]
-        return _finite(np.frombuffer(self._take(math.prod(shape) * dtype.itemsize), dtype).reshape(shape))
+        return finite(np.frombuffer(self._take(math.prod(shape) * dtype.itemsize), dtype).reshape(shape))
 
     def _number(self, formats: dict[int, str]) -> float:
         if (size := self._take(1)[0]) not in formats:
@@ -152,26 +152,15 @@ class TextReader(ObjectReader):
 
     def _array(self, kind: str) -> np.ndarray:
         self.expect("[")
-        rows = [_parse(words, float) for line in self._until(b"]").splitlines() if (words := line.split())]
-        if kind != "M":
-            return np.concatenate([np.zeros(0), *rows])
-        if len(set(map(len, rows))) > 1:
-            raise UserError(f"the matrix that ends at byte {self._position} has rows of unequal length")
-        return np.array(rows) if rows else np.zeros((0, 0))
+        return finite(parse_numbers(self._until(b"]"), by_lines=kind == "M"))
 
 
 def _parse(words: list[bytes] | list[str], kind: type) -> np.ndarray:
     convert = float if kind is float else int
     try:
-        return _finite(np.fromiter(map(convert, words), kind))
+        return finite(np.fromiter(map(convert, words), kind))
     except (ValueError, OverflowError) as error:
         raise UserError(f"expected a number: {str(error)[:80]}") from None
-
-
-def _finite(array: np.ndarray) -> np.ndarray:
-    if not np.isfinite(array).all():
-        raise UserError("the values include NaN or infinity")
-    return array
 
 
 @contextmanager

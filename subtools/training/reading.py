@@ -10,6 +10,8 @@ from subtools.errors import UserError, located
 from subtools.files import read_text
 from subtools.options import read_conf
 
+MOST_VALUES = 100_000
+
 
 def read_values(path: Path, overrides: Sequence[str]) -> dict[str, Any]:
     """Read YAML, apply `key.sub=value` overrides, and take in the Kaldi option files that `conf` keys name."""
@@ -39,12 +41,20 @@ class _UniqueKeyLoader(yaml.SafeLoader):
 
 def _parse_yaml(text: str, source: object) -> Any:
     try:
-        return yaml.load(text, _UniqueKeyLoader)
+        values = yaml.load(text, _UniqueKeyLoader)
     except yaml.MarkedYAMLError as error:
         line = f":{error.problem_mark.line + 1}" if error.problem_mark and "\n" in text else ""
         raise UserError(f"{source}{line}: not valid YAML: {error.problem}") from None
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise UserError(f"{source}: not valid YAML: {str(error).splitlines()[0]}") from None
+    except (LookupError, AttributeError):
+        raise UserError(f"{source}: not valid YAML: a value does not fit its !!tag") from None
+    found = [values]
+    for value in found:
+        found += value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
+        if len(found) > MOST_VALUES:
+            raise UserError(f"{source}: over {MOST_VALUES:,} values; does an alias hold itself, or many others?")
+    return values
 
 
 def _names_another_network(overrides: Sequence[str], values: dict[str, Any]) -> bool:

@@ -63,6 +63,8 @@ def test_bad_keys_and_values(override, message):
         ("task: speaker\nseed: 1\nseed: 2\n", "a.yaml:3: not valid YAML: duplicate key seed"),
         ("task: speaker\nhead:\n\ttype: am\n", "a.yaml:3: not valid YAML"),
         ("task: !!python/object/apply:os.system [true]\n", "not valid YAML"),
+        ("task: !!bool speaker\n", "does not fit its !!tag"),
+        ("task: &a [*a, *a]\n", "does an alias hold itself"),
         ("seed: 1\n", "missing key task"),
         ("nj=4\n", "expected `key: value` lines"),
     ],
