@@ -122,7 +122,7 @@ def _asr_model(nnet: Nnet, source: Path, folder: Path, frontend: asr_frontend.Fr
     return (
         f"a TDNN-F with {len(config.strides)} layers of {config.dim} and {outputs} outputs; "
         f"{frontend.config.cmvn.type if frontend.config.cmvn else 'no'} CMVN, "
-        + ("with a graph" if graph else "without a graph; to decode, import it again with --graph")
+        + ("with a graph" if graph else "without a graph; to decode, remove it and import with --graph")
     )
 
 

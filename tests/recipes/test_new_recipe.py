@@ -49,12 +49,32 @@ def test_mistakes():
     assert contents(".") == {Path("mine/run.sh"): (b"my own", False)}
 
 
-def test_from_a_wheel_with_no_checkout(tmp_path):
+def copy_checkout(folder):
     left_out = shutil.ignore_patterns("__pycache__", "exp", "corpus", "*.ark")
     for name in ("subtools", "egs", "steps", "utils"):
-        shutil.copytree(ROOT / name, f"checkout/{name}", symlinks=True, ignore=left_out)
+        shutil.copytree(ROOT / name, f"{folder}/{name}", symlinks=True, ignore=left_out)
     for name in ("setup.py", "pyproject.toml", "README.md"):
-        shutil.copy(ROOT / name, "checkout")
+        shutil.copy(ROOT / name, folder)
+
+
+def install(prefix, *what):
+    """The dependencies are this environment's, whose own subtools stays out of sight."""
+    venv.create(prefix)
+    packages = Path(sysconfig.get_path("purelib", "venv", {"base": prefix}))
+    (packages / "dependencies.pth").write_text("\n".join(site.getsitepackages()))
+    flags = ["--no-deps", "--no-index", "--no-build-isolation", "--no-cache-dir", "--no-compile", "--ignore-installed"]
+    call(prefix / "bin/python", "-m", "pip", "install", *flags, *what, env=BARE)
+    return packages
+
+
+def test_the_clones_folder_does_not_hide_the_package(tmp_path):
+    copy_checkout("subtools")
+    install(tmp_path / "env", "--editable", "./subtools")
+    assert call("env/bin/python", "-m", "subtools", "--version", env=BARE).startswith("subtools ")
+
+
+def test_from_a_wheel_with_no_checkout(tmp_path):
+    copy_checkout("checkout")
     Path("checkout/egs/demo/exp").mkdir()
     Path("checkout/egs/demo/exp/private.sh").touch()
     call(sys.executable, "-c", "import setuptools.build_meta as meta; meta.build_sdist('..')", cwd="checkout")
@@ -63,12 +83,7 @@ def test_from_a_wheel_with_no_checkout(tmp_path):
     with tarfile.open(source) as archive:
         assert not [name for name in archive.getnames() if "private" in name]
 
-    # pip builds the wheel. The dependencies are this environment's, whose own subtools stays out of sight.
-    venv.create(prefix := tmp_path / "my env")
-    packages = Path(sysconfig.get_path("purelib", "venv", {"base": prefix}))
-    (packages / "dependencies.pth").write_text("\n".join(site.getsitepackages()))
-    flags = ["--no-deps", "--no-index", "--no-build-isolation", "--no-cache-dir", "--no-compile", "--ignore-installed"]
-    call(prefix / "bin/python", "-m", "pip", "install", *flags, source, env=BARE)
+    packages = install(prefix := tmp_path / "my env", source)  # pip builds the wheel.
     assert contents(packages / "subtools/shipped/utils") == contents(ROOT / "utils")
     for path in packages.glob("subtools/shipped/**/*.sh"):
         path.chmod(path.stat().st_mode & 0o555)
