@@ -95,5 +95,5 @@ def test_from_a_wheel_with_no_checkout(tmp_path):
     write_text(recipe / "exp/tdnnf/decode_test/text", "u a c\n")
     shutil.copy(recipe / "conf/tdnnf.yaml", recipe / "exp/tdnnf/config.yaml")
     assert "%WER 50.00" in call(recipe / "run.sh", "--config", "conf/tdnnf.yaml", "--stage", "5", env=BARE)
-    assert "b → c" in (recipe / "exp/tdnnf/report.html").read_text()
+    assert "<bdi>b</bdi> → <bdi>c</bdi>" in (recipe / "exp/tdnnf/report.html").read_text()
     assert call(recipe / "utils/spk2utt_to_utt2spk.pl", input="s u\n", env=BARE) == "u s\n"
