@@ -26,6 +26,7 @@ def contests(inputs: Inputs) -> Iterator[Contest]:
         return data
 
     shell(f"subtools ivector train --num-iters 4 {features(Size('', EXTRACTOR_HOURS))} extractor")
+    shell(f"subtools ivector extract {features(Size('', 0))} extractor out")  # Compiles and caches our loops.
     for size in inputs.sizes():
         yield _extraction(size, data := features(size))
         if size.is_largest:

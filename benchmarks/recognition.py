@@ -36,6 +36,7 @@ Texts = dict[str, str]
 
 def contests(inputs: Inputs) -> Iterator[Contest]:
     _prepare(inputs.corpora / "kaldi-an4")
+    shell(f"subtools asr decode 0.6M {inputs.data(Size('', 0), 'an4')} out")  # Compiles and caches our loops.
     for model, (offline, live) in HOURS.items():
         for size in inputs.sizes(offline):
             data = inputs.data(size, "an4")
