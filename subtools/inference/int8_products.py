@@ -16,6 +16,7 @@ from onnx import NodeProto
 from subtools.inference.graph import RUNTIME, Graph, inputs_of, options, rounded_weights
 
 LEAST_SCALE = 1e-12
+MOST_MEAN = 8  # Deviations. A unit whose mean is further from zero would set the step of every frame.
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Owing:
     """A tensor of the plain graph, as `stored * scale + offset` along the last axis."""
 
     stored: str
-    scale: np.ndarray  # Never zero.
+    scale: np.ndarray  # Never zero, and alike in all dimensions but for the sign.
     offset: np.ndarray
     is_unsigned: bool = False  # Of what is stored.
     gains: tuple[str, ...] = ()  # Constants that nothing else depends on. Scaling them all up scales what is stored.
@@ -134,6 +135,9 @@ class Products:
         value, affine = self._owing.get(node.input[0]), self._graph.norm_as_affine(node)
         if not (value and value.gains and affine and len(self._graph.shapes.get(node.input[0], [])) == 2):
             return None
+        deviation, _, mean, _ = (self._graph.constants[name] for name in node.input[1:])
+        if np.abs((mean - value.offset) * affine[0]).max() > MOST_MEAN * np.sqrt(np.mean(deviation**2)):
+            return None
         scale = value.scale * affine[0]
         scale[np.abs(scale) < LEAST_SCALE] = LEAST_SCALE
         return self._rescaled(replace(value, scale=scale, offset=value.offset * affine[0] + affine[1]), np.sign(scale))
@@ -150,7 +154,8 @@ class Products:
         return Owing(stored, kept.scale, kept.offset + changed.offset, kept.is_unsigned and changed.is_unsigned)
 
     def _mul(self, node: NodeProto) -> Owing | None:
-        if not (found := self._with_constant(node)):
+        """Only by one number, so that the dimensions of what is stored keep their true proportions."""
+        if not (found := self._with_constant(node)) or found[1].size > 1:
             return None
         value, factor = found
         value = replace(value, scale=value.scale * factor, offset=value.offset * factor)
@@ -197,9 +202,11 @@ class Products:
         values, shape = self._all_owing(node.input), graph.shapes.get(node.output[0])
         if not (values and shape and axis in (-1, len(shape) - 1)):
             return None
+        if np.ptp(np.abs(scale := np.concatenate([value.scale for value in values]))):
+            return None
         return Owing(
             graph.apply("Concat", *(value.stored for value in values), axis=axis),
-            np.concatenate([value.scale for value in values]),
+            scale,
             np.concatenate([value.offset for value in values]),
             all(value.is_unsigned for value in values),
         )

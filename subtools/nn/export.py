@@ -44,4 +44,6 @@ def export_stream(network: Tdnnf, path: Path) -> None:
         _, state = network.eval()(*inputs(sum(network.config.context) + 1), [])
     names = [f"state_{number}" for number in range(len(state))]
     example = (*inputs(network.config.subsampling), state)
-    export_onnx(network, example, ["feats", "ivectors", *names], ["outputs", *(f"next_{name}" for name in names)], path)
+    outputs = ["outputs", *(f"next_{name}" for name in names)]
+    with network.register_forward_hook(lambda _, __, result: (result[0], *result[1])):  # torch fails on an empty list.
+        export_onnx(network, example, ["feats", "ivectors", *names], outputs, path)

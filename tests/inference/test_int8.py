@@ -19,7 +19,7 @@ from subtools.inference.engines import OnnxEngine
 from subtools.inference.int8 import quantised
 from subtools.inference.torch_engine import BATCH_FRAMES, LEAST_FILL, batches
 from subtools.nn.config import EcapaConfig, ResnetConfig, TdnnfConfig, XvectorConfig
-from subtools.nn.export import export_stream
+from subtools.nn.export import export_onnx, export_stream
 from subtools.nn.networks import export_network, speaker_network
 from subtools.nn.tdnnf import Tdnnf
 from subtools.speaker.model import SpeakerModel
@@ -135,6 +135,39 @@ def test_a_speaker_network_is_rewritten_throughout(config, convolutions):
     assert counts["BatchNormalization"] <= 1 and not counts["ReduceMean"] + counts["ReduceSum"]
 
 
+class Uneven(torch.nn.Module):
+    """Its last product's inputs are all of a size, but not before the factor that each case leaves owing."""
+
+    def __init__(self, case):
+        super().__init__()
+        self.left, self.right, self.last = (torch.nn.Linear(DIM, DIM) for _ in range(3))
+        self.case, self.norm = case, torch.nn.BatchNorm1d(DIM)
+
+    def forward(self, frames):
+        left, right = self.left(frames[0]), self.right(frames[0])
+        match self.case:
+            case "stuck unit":
+                return self.last(self.norm(left.relu()))
+            case "gate":
+                return self.last(left * torch.logspace(-4, 0, DIM) + right)
+        return self.last(torch.cat([left[:, :5] * 1e-3, right[:, 5:]], dim=1))
+
+
+@pytest.mark.parametrize("case", ["stuck unit", "gate", "join"])
+@torch.no_grad()
+def test_no_dimension_crowds_out_the_others_when_a_frame_is_rounded(case):
+    frames = noise(1, 200, DIM)
+    network = as_if_trained(Uneven(case), torch.tensor(frames))
+    if case == "stuck unit":
+        network.left.weight[3], network.left.bias[3] = 0, 1
+        network.train()(torch.tensor(frames))
+    if case == "join":
+        network.left.weight *= 1e3
+    export_onnx(network, (torch.tensor(frames),), ["frames"], ["outputs"], Path("plain.onnx"))
+    plain = Path("plain.onnx").read_bytes()
+    assert relative_rms(*(run(graph, frames)[0] for graph in (quantised(plain, 63), plain))) < 0.03
+
+
 def test_an_input_beyond_the_ranges_of_the_convolutions_gets_the_exact_embedding():
     config, frontend = ResnetConfig(channels=16, blocks=[1, 1]), FrontEnd(features=FbankOptions(num_mel_bins=DIM))
     network = as_if_trained(speaker_network(DIM, config), torch.tensor(noise(8, 50, DIM)))
@@ -161,6 +194,14 @@ def test_a_stream_carries_its_state_from_piece_to_piece(bypass):
     np.testing.assert_allclose(pieces, run(graph, feats, ivectors, *empty)[0], atol=1e-4)
     assert relative_rms(pieces, run(plain, feats, ivectors, *empty)[0]) < 0.1
     assert operators(graph)["BatchNormalization"] == operators(graph)["Flatten"] == 1  # That of the features.
+
+
+def test_a_network_that_keeps_no_state_is_exported():
+    network = Tdnnf(DIM, 3, 9, TdnnfConfig(dim=16, bottleneck=8, prefinal=8, strides=(0,)))
+    feats, ivectors = noise(1, 30, DIM), noise(1, 30, 3)
+    export_stream(as_if_trained(network, torch.tensor(feats), torch.tensor(ivectors), []), Path("plain.onnx"))
+    (outputs,) = run(quantised(Path("plain.onnx").read_bytes(), 63), feats, ivectors)
+    assert relative_rms(outputs, network(torch.tensor(feats), torch.tensor(ivectors), [])[0].detach().numpy()) < 0.1
 
 
 @given(lengths=st.lists(st.integers(1, 60_000), max_size=60))
