@@ -79,5 +79,8 @@ def shell(line: str, cores: str = "") -> tuple[float, float, float]:
 def difference(ours: str, theirs: str) -> float:
     """The largest relative RMS difference of an utterance, between two rspecifiers in the same order."""
     with kaldiio.ReadHelper(ours) as left, kaldiio.ReadHelper(theirs) as right:
-        pairs = zip(left, right, strict=True)
-        return max(float(np.linalg.norm(a - b) / max(np.linalg.norm(b), 1e-20)) for (_, a), (_, b) in pairs)
+        gaps = [
+            np.linalg.norm(a - b) / max(np.linalg.norm(b), 1e-20) if utt == other else np.inf
+            for (utt, a), (other, b) in zip(left, right, strict=True)
+        ]
+    return float(np.max(gaps))  # Python's max would pass over a NaN.

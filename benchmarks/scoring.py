@@ -13,6 +13,9 @@ from contest import Contest, Difference, Peer
 from harness import shell
 from inputs import Inputs
 
+from subtools.features.frontend import FrontEnd
+from subtools.nn.config import XvectorConfig
+from subtools.nn.networks import speaker_network
 from subtools.speaker.model import SpeakerModel
 
 DIM, LDA_DIM, SPEAKERS, TAKES = 256, 200, 1250, 120
@@ -49,9 +52,9 @@ def _make_back_ends(rng: np.random.Generator, speakers: int) -> list[str]:
     kaldiio.save_ark("xvector.ark", dict(zip(utts, rows)), scp="xvector.scp")
     Path("utt2spk").write_text("".join(f"{utt} {utt[:7]}\n" for utt in utts))
     Path("model").mkdir()
-    Path("model/weights.safetensors").touch()  # Scoring never runs the network.
-    network = {"name": "unused:Network", "embedding_dim": DIM}
-    SpeakerModel.describe(Path("model"), None, frontend={}, network=network, speakers=())
+    frontend, config = FrontEnd(), XvectorConfig(layers=[{"dim": 8}], embedding_dim=DIM)  # Scoring never runs it.
+    network = speaker_network(frontend.features.dim, config)
+    SpeakerModel.write(Path("model"), {"network": network}, frontend, config, speakers=())
     Path("plda.yaml").write_text(f"task: speaker\nbackend: {{lda_dim: {LDA_DIM}, shrinkage: 0, speaker_variance: 0}}")
     shell(f"""
         subtools speaker backend --config plda.yaml model . .
