@@ -24,7 +24,7 @@ from subtools.asr.wer import count_errors
 from subtools.data.tables import read_table, write_table
 
 COPIES = 3
-HOURS = {"0.6M": (2, 1), "4.8M": (0.5, 0.25)}  # The largest input of each network: offline, and live.
+HOURS = {"0.6M": (10, 1), "4.8M": (1, 1)}  # The largest input of each network: offline, and live.
 CHUNK = {"0.6M": 150, "4.8M": 300}  # Kaldi's fastest, of 51, 150, 300 and 600 frames.
 MOST_DIFFERENCE = 0.03  # Of the words. Kaldi gives a whole chunk one i-vector, and never cuts at a pause.
 SEARCH = "--acoustic-scale=1 --beam=15 --max-active=7000 --min-active=200"  # Our defaults, and those of its recipes.
