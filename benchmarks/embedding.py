@@ -34,7 +34,9 @@ PEERS = {
 TORCH_SETTINGS = (
     "MALLOC_TRIM_THRESHOLD_=2000000000 MALLOC_MMAP_MAX_=0 ONEDNN_PRIMITIVE_CACHE_CAPACITY=8192 LRU_CACHE_CAPACITY=8192"
 )
-LIMIT = 0.2  # Of the worst utterance. int8 moves a random ResNet by 0.1, five times as far as a trained one.
+# Of the worst utterance. Half of its frames would move an x-vector by only 0.15. int8 moves a random ResNet by 0.1,
+# five times as far as a trained one.
+LIMITS = {"xvector": 0.05, "ecapa": 0.1, "resnet": 0.2}
 
 
 def contests(inputs: Inputs) -> Iterator[Contest]:
@@ -56,11 +58,11 @@ def contests(inputs: Inputs) -> Iterator[Contest]:
 def _peer(name: str, model: Path, data: Path) -> Peer:
     (label, target), script = PEERS[name], shlex.quote(str(ROOT / "benchmarks/embedding_peers.py"))
     line = f"{TORCH_SETTINGS * (name != 'onnxruntime')} python {script} {name} {model} {data} {name}.ark"
-    return Peer(label, line, target, partial(_compared, name))
+    return Peer(label, line, target, partial(_compared, name, LIMITS[model.name]))
 
 
-def _compared(name: str) -> Difference:
-    return Difference(difference("scp:out/xvector.scp", f"ark:{name}.ark"), LIMIT, "relative RMS")
+def _compared(name: str, limit: float) -> Difference:
+    return Difference(difference("scp:out/xvector.scp", f"ark:{name}.ark"), limit, "relative RMS")
 
 
 def _speech(inputs: Inputs) -> torch.Tensor:
