@@ -16,10 +16,10 @@ from inputs import Inputs
 from speechbrain_networks import NETWORKS, load_weights
 
 from subtools.data.directory import DataDir
-from subtools.features.frontend import TABLES, FrontEnd
 from subtools.features.options import FbankOptions
 from subtools.nn.config import EcapaConfig, ResnetConfig, SpeakerNetworkConfig, XvectorConfig
 from subtools.nn.networks import speaker_network
+from subtools.speaker.frontend import TABLES, FrontEnd
 from subtools.speaker.model import SpeakerModel
 
 FRONT_END = FrontEnd(features=FbankOptions(num_mel_bins=80))

@@ -14,7 +14,7 @@ import kaldiio
 import numpy as np
 
 from subtools.data.directory import DataDir
-from subtools.features.frontend import TABLES
+from subtools.speaker.frontend import TABLES
 from subtools.speaker.model import SpeakerModel
 
 Network = Callable[[np.ndarray], np.ndarray]  # From (batch, time, dim) to (batch, dim).

@@ -13,9 +13,9 @@ from contest import Contest, Difference, Peer
 from harness import shell
 from inputs import Inputs
 
-from subtools.features.frontend import FrontEnd
 from subtools.nn.config import XvectorConfig
 from subtools.nn.networks import speaker_network
+from subtools.speaker.frontend import FrontEnd
 from subtools.speaker.model import SpeakerModel
 
 DIM, LDA_DIM, SPEAKERS, TAKES = 256, 200, 1250, 120

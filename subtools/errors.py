@@ -36,6 +36,6 @@ def located(where: object) -> Iterator[None]:
         raise UserError(f"{where}: {describe(error)}") from None
 
 
-def examples(ids: list[str]) -> str:
+def some_of(ids: list[str]) -> str:
     """Enough of a list of ids to go and look."""
     return ", ".join(ids[:3]) + (f" and {len(ids) - 3} more" if len(ids) > 3 else "")

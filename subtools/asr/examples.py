@@ -18,7 +18,7 @@ from subtools.data.directory import DataDir
 from subtools.data.fanout import Result, fan_out, step_stems
 from subtools.data.tables import Table, format_table
 from subtools.data.utterances import in_recording_order
-from subtools.errors import UserError, examples
+from subtools.errors import UserError, some_of
 from subtools.features.cmvn_step import global_statistics
 from subtools.features.fanout import fan_out_features
 from subtools.features.online_cmvn import OnlineCmvnOptions
@@ -76,7 +76,7 @@ class InputSettings(Options):
 def prepare(config: AsrConfig, path: Path, jobs: Jobs) -> Examples:
     data = DataDir.read(path, [*TABLES, "text"])
     if missing := [utt for utt in data.utterances if utt not in data["text"]]:
-        raise UserError(f"{path / 'text'}: no transcript for {examples(missing)}; run utils/fix_data_dir.sh")
+        raise UserError(f"{path / 'text'}: no transcript for {some_of(missing)}; run utils/fix_data_dir.sh")
     text, lang = {utt: data["text"][utt] for utt in data.utterances}, Lang.read(config.lang)
     supervision = _supervision(config, lang, text, path)
     speeds = tuple(sorted(set(config.examples.speeds)))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
-from subtools.data.archives import Location
+from subtools.data.archives import read_matrix
 from subtools.data.directory import DataDir
 from subtools.data.matrices import write_array
 from subtools.errors import UserError, located
@@ -94,7 +94,7 @@ class FrontEnd:
 
     @classmethod
     def read(cls, folder: Path, config: FrontEndConfig) -> Self:
-        stats = Location(str(folder / STATS)).load() if isinstance(config.cmvn, OnlineCmvnOptions) else None
+        stats = read_matrix(folder / STATS) if isinstance(config.cmvn, OnlineCmvnOptions) else None
         return cls(config, stats, Extractor.read(folder / EXTRACTOR) if config.ivectors else None)
 
     def __post_init__(self) -> None:

@@ -13,7 +13,7 @@ from subtools.asr.biphones import Biphones
 from subtools.asr.fsts import Fst, make_arcs, write_const
 from subtools.asr.lang import EPSILON, Lang, format_symbols
 from subtools.asr.search import FST, RECORD, WORDS, Record
-from subtools.errors import UserError, examples
+from subtools.errors import UserError, some_of
 from subtools.files import digest, locked, remove_partials, staged
 
 logger = logging.getLogger(__name__)
@@ -76,7 +76,7 @@ def _report(lang: Lang, source: Path, words: list[str], dropped: list[str]) -> N
     unknown = [word for word in dropped if not lang.pronounce(word)]
     untrained = [word for word in dropped if lang.pronounce(word)]
     reasons = {"are not in the lexicon": unknown, "have phones that the model was not trained on": untrained}
-    faults = [f"{len(lost)} words {reason}: {examples(lost)}" for reason, lost in reasons.items() if lost]
+    faults = [f"{len(lost)} words {reason}: {some_of(lost)}" for reason, lost in reasons.items() if lost]
     if not set(words) - {lang.options.unknown_word}:
         raise UserError(f"{source}: {'; '.join(['no word can be recognised', *faults])}")
     for fault in faults:

@@ -13,7 +13,7 @@ from typing import Self
 from pydantic import Field
 
 from subtools.data.tables import Table, format_table, numbered_lines, parse_table
-from subtools.errors import UserError, examples
+from subtools.errors import UserError, some_of
 from subtools.files import digest, read_json, read_text, write_json, write_text
 from subtools.options import Options
 
@@ -131,8 +131,8 @@ class Lang:
         missed, total = sum(counts[word] for word in unknown), counts.total()
         message = f"{missed} of {total} words ({missed / max(total, 1):.2%}) are not in the lexicon"
         if missed > total / 2:
-            raise UserError(f"{message}, such as {examples(unknown)}; do its case and word boundaries match the text?")
-        logger.info(message + (f" and become {self.options.unknown_word}: {examples(unknown)}" if unknown else ""))
+            raise UserError(f"{message}, such as {some_of(unknown)}; do its case and word boundaries match the text?")
+        logger.info(message + (f" and become {self.options.unknown_word}: {some_of(unknown)}" if unknown else ""))
 
 
 def read_lexicon(path: Path, plain: bool = False) -> Lexicon:

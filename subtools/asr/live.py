@@ -14,7 +14,7 @@ from subtools.asr.search import Graph
 from subtools.asr.segments import Segment
 from subtools.data.sounds import Samples, SampleStream, Sound, sound_blocks
 from subtools.errors import UserError
-from subtools.features.extractor import Extractor, FeatureStream
+from subtools.features.extractor import FeatureExtractor, FeatureStream
 from subtools.inference.devices import Precision
 from subtools.inference.engines import load_engine
 
@@ -38,7 +38,7 @@ class Recogniser:
             raise UserError(f"{model.path}: its features subtract each utterance's mean; use `subtools asr decode`")
         self.model, self.rate, self.channel = model, features.sample_frequency, features.used_channel
         self.graph = Graph.read(Path(graph or model.path / "graph"), model.path, model.description.outputs, **search)
-        self.engine, self.extractor = load_engine(model, gpu, precision, threads), Extractor(features)
+        self.engine, self.extractor = load_engine(model, gpu, precision, threads), FeatureExtractor(features)
         # Whatever is loaded on first use is loaded now, and not while the first piece of live audio waits.
         self.transcribe(np.random.default_rng(0).uniform(-0.01, 0.01, features.length + 12 * features.shift))
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from subtools.asr.frontend import FrontEnd, FrontEndConfig
-from subtools.inference.model import GRAPH, WEIGHTS, Description, Model
+from subtools.inference.model import ONNX, WEIGHTS, Description, Model
 from subtools.nn.config import TdnnfConfig
 
 
@@ -24,7 +24,7 @@ class AsrModel(Model[AsrDescription]):
         from subtools.nn.export import export_stream, save_weights
 
         save_weights({"network": network}, path / WEIGHTS)
-        export_stream(network, path / GRAPH)
+        export_stream(network, path / ONNX)
         frontend.write(path)
         return cls._complete(path, frontend.id, frontend=frontend.config, network=network.config, outputs=outputs)
 

@@ -10,7 +10,7 @@ from functools import cache
 import numpy as np
 
 from subtools.asr.frontend import FrontEnd
-from subtools.features.extractor import Extractor
+from subtools.features.extractor import FeatureExtractor
 from subtools.features.options import FeatureOptions
 
 NEAR = 0.75  # A frame this much nearer to digital silence than 0 is, is far below the level of one bit.
@@ -19,7 +19,7 @@ FAMILIAR = 4  # Standard deviations. If a sixteenth of the training frames were 
 
 @cache
 def _silence(options: FeatureOptions) -> np.ndarray:
-    extractor = Extractor(options.model_copy(update={"dither": 0}))
+    extractor = FeatureExtractor(options.model_copy(update={"dither": 0}))
     return extractor.compute(np.zeros(options.length, np.float32), 1).frames[0]
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from subtools.asr.biphones import FILE, KALDI_FILE, Biphones
 from subtools.asr.frontend import FrontEndConfig
 from subtools.asr.model import AsrModel
-from subtools.errors import examples, located
+from subtools.errors import located, some_of
 from subtools.files import read_json
 from subtools.nn.config import TdnnfConfig
 from subtools.training.experiment import differences
@@ -55,7 +55,7 @@ def start_weights(path: Path, fresh: Weights, outputs: Biphones) -> Weights:
             if pairs:
                 weights[name][2 * unit : 2 * unit + 2] = known[np.array(pairs)].mean(axis=0)
     if new := sorted({phone for phone, pairs in zip(outputs.phones, sources) if not pairs}):
-        logger.warning(f"{model.path} names no outputs for the phones {examples(new)}, so theirs start afresh")
+        logger.warning(f"{model.path} names no outputs for the phones {some_of(new)}, so theirs start afresh")
     return weights
 
 

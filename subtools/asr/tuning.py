@@ -11,7 +11,7 @@ from subtools.asr.wer import count_errors
 from subtools.data.archives import load
 from subtools.data.fanout import record_beside
 from subtools.data.tables import Table, read_table
-from subtools.errors import UserError, examples, located
+from subtools.errors import UserError, located, some_of
 
 LM_WEIGHTS = (0.4, 0.55, 0.7, 0.85, 1.0, 1.2, 1.4, 1.7, 2.0, 2.5)
 PENALTIES = (-2.0, -1.0, -0.5, 0.0, 0.5, 1.0, 2.0, 3.0, 4.0)
@@ -23,7 +23,7 @@ def tune(model: Path, data: Path, outputs: Path, graph: Path, characters: bool, 
     """Store the best weights with the graph. They go by no more than `most` of the utterances, spread evenly."""
     references, scp = read_texts(data), read_table(outputs / "output.scp")
     if missing := [utt for utt in references if utt not in scp]:
-        raise UserError(f"{outputs / 'output.scp'}: no outputs for {examples(missing)}")
+        raise UserError(f"{outputs / 'output.scp'}: no outputs for {some_of(missing)}")
     chosen = {utt: scp[utt] for utt in sorted(references)[:: max(1, -(-len(references) // most))]}
     described = AsrModel.read(model).description
     if any((record_beside(entry) or {}).get("model_id", described.id) != described.id for entry in chosen.values()):

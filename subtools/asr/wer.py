@@ -8,7 +8,7 @@ from typing import NamedTuple
 import kaldialign
 
 from subtools.asr.lang import composed, is_tag
-from subtools.errors import UserError, examples
+from subtools.errors import UserError, some_of
 
 GAP = "***"
 MAX_ALIGNED = 15_000  # Words or characters in an utterance. An alignment's memory is the square of this.
@@ -69,7 +69,7 @@ def _pairs(
     references: Mapping[str, str], hypotheses: Mapping[str, str], characters: bool
 ) -> Iterator[tuple[str, list[str], list[str]]]:
     if missing := [utt for utt in references if utt not in hypotheses]:
-        raise UserError(f"no hypothesis for {examples(missing)}")
+        raise UserError(f"no hypothesis for {some_of(missing)}")
 
     def symbols(text: str) -> list[str]:
         words = composed(text).split()

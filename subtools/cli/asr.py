@@ -9,7 +9,7 @@ from typer import Argument, BadParameter, Option
 from subtools.asr.lang import RESERVED, Lang, composed, read_lexicon, read_texts, read_transcripts, spell, text_file
 from subtools.cli import asr_acoustic, asr_transcribe
 from subtools.cli.common import Data, ModelDir, command_group
-from subtools.errors import UserError, examples, located
+from subtools.errors import UserError, located, some_of
 from subtools.files import enter_json, write_text
 
 app = command_group()
@@ -132,7 +132,7 @@ def wer(
         words, letters = (scoring.count_errors(references, hypotheses, spelt) for spelt in (False, True))
         aligned = "".join(scoring.alignments(references, hypotheses, characters)) if alignments else ""
     if extra := [utt for utt in hypotheses if utt not in references]:
-        logger.warning(f"{hyp}: not scored, for want of a reference: {examples(extra)}")
+        logger.warning(f"{hyp}: not scored, for want of a reference: {some_of(extra)}")
     if alignments:
         _keep(ref, alignments)
         _keep(hyp, alignments)

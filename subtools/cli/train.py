@@ -49,7 +49,7 @@ def train(
     """
     settings, experiment, launched = read_config(config, overrides), Experiment(exp), Launched.detect()
     jobs, table = Jobs(nnodes, cmd), RankTable.read(rank_table) if rank_table else None
-    submits = nnodes > 1 or not jobs.here
+    submits = nnodes > 1 or not jobs.forks
     if launched and (submits or table or nproc or solution not in (None, launched.solution)):
         raise UserError(
             "under torchrun or horovodrun, leave out --nproc, --nnodes, --cmd, --rank-table and the solution"
@@ -61,19 +61,19 @@ def train(
     if solution == "horovod" and not importlib.util.find_spec("horovod"):
         raise UserError(NO_HOROVOD)
     if table:
-        jobs, nproc = jobs.asking("--gpu", 0), len(table.here())
+        jobs, nproc = jobs.with_option("--gpu", 0), len(table.here())
     jobs, devices = for_training(jobs, gpu_id, nproc, threads)
     plan = Plan(
         devices=devices, machines=nnodes, table=table, solution=launched.solution if launched else solution or "ddp",
         port=port, start_timeout=start_timeout, hang_timeout=hang_timeout,
     )  # fmt: skip
-    on_cpu = not (jobs.queued or table or devices.check(1))
+    on_cpu = not (jobs.may_be_remote or table or devices.check(1))
     check_ranks(settings.training, launched.size if launched else plan.ranks, on_cpu)
 
     # Where the user starts the command several times, the one with rank 0 looks after the folder.
     leads = launched.rank == 0 if launched else not table or 0 in table.here()
     with experiment.held() if leads else nullcontext():
-        prepared = prepare_training(settings, data, Jobs(available_cores(), prepare_cmd or cmd).asking("--gpu", 0))
+        prepared = prepare_training(settings, data, Jobs(available_cores(), prepare_cmd or cmd).with_option("--gpu", 0))
         if experiment.is_done(settings, prepared.data) and not restart:
             logger.info(f"{exp}: training has finished already")
             return

@@ -67,6 +67,11 @@ def load(entry: str) -> np.ndarray:
     return Location.parse(entry).load()
 
 
+def read_matrix(path: Path) -> np.ndarray:
+    """A file that holds one, whatever its name looks like."""
+    return Location(str(path)).load()
+
+
 def as_features(array: np.ndarray) -> np.ndarray:
     """A stored object as float32 (time, dim)."""
     if array.ndim != 2 or not array.size:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple, Self
 
 from subtools.data.tables import Table, format_table, group, parse_table, ungroup
-from subtools.errors import UserError, examples
+from subtools.errors import UserError, some_of
 from subtools.files import read_text, write_texts
 
 Keyed = Literal["utterance", "speaker", "recording"]
@@ -125,7 +125,7 @@ class DataDir:
         if list(table) == self.utterances:
             return table
         if missing := [utt for utt in self.utterances if utt not in table]:
-            raise UserError(f"{self.path / 'utt2spk'}: no speaker for {examples(missing)}; run utils/fix_data_dir.sh")
+            raise UserError(f"{self.path / 'utt2spk'}: no speaker for {some_of(missing)}; run utils/fix_data_dir.sh")
         return {utt: table[utt] for utt in self.utterances}
 
     @cached_property

@@ -12,7 +12,7 @@ from subtools.data.backups import retire, save_files
 from subtools.data.directory import TABLES, DataDir, table_names
 from subtools.data.tables import Table, group, write_table
 from subtools.data.utterances import read_audio
-from subtools.errors import UserError, examples
+from subtools.errors import UserError, some_of
 from subtools.files import read_text, write_text
 
 Choice = Literal["spread", "first", "last", "shortest", "speakers", "per-spk"]
@@ -62,7 +62,7 @@ def _complete(data: DataDir) -> tuple[DataDir, Table]:
                 dropped[utt] = f"not in {name}"
             elif utt not in dropped and name in ("utt2dur", "utt2num_frames") and not _is_positive(data[name][key]):
                 dropped[utt] = f"without a length in {name}"
-    reasons = [f"{len(utts)} {reason} ({examples(utts)})" for reason, utts in group(dropped).items()]
+    reasons = [f"{len(utts)} {reason} ({some_of(utts)})" for reason, utts in group(dropped).items()]
     if len(dropped) > len(everyone) / 2:
         raise UserError(
             f"{data.path}: over half of the {len(everyone)} utterances would be dropped, so nothing was changed: "
@@ -157,18 +157,18 @@ def combine(dest: Path, sources: Sequence[Path], extra_files: Sequence[str] = ()
         if "feats.scp" in part and (file := part.path / "frame_shift").exists()
     }
     if len(shifts) > 1:
-        raise UserError(f"{dest}: features with different frame shifts cannot be combined: {examples(sorted(shifts))}")
+        raise UserError(f"{dest}: features with different frame shifts cannot be combined: {some_of(sorted(shifts))}")
     names = {name for part in parts for name in part.tables}
     for part in parts:
         _fill_in(part, names)
     tables = {}
     for name in sorted(names):
         if lacking := [str(part.path) for part in parts if name not in part]:
-            logger.warning(f"{dest}: leaving out {name}, which is not in {examples(lacking)}")
+            logger.warning(f"{dest}: leaving out {name}, which is not in {some_of(lacking)}")
         elif name == "cmvn.scp" and _repeats(parts, name):
             logger.warning(f"{dest}: leaving out cmvn.scp, since speakers recur; run steps/compute_cmvn_stats.sh")
         elif repeats := _repeats(parts, name):
-            raise UserError(f"{dest}: the sources' {name} differ for {examples(repeats)}; give one a --utt-prefix")
+            raise UserError(f"{dest}: the sources' {name} differ for {some_of(repeats)}; give one a --utt-prefix")
         else:
             tables[name] = {key: value for part in parts for key, value in part[name].items()}
     combined = DataDir(dest, tables)

@@ -21,7 +21,7 @@ from pydantic import BaseModel
 from subtools.data.directory import DataDir, Keyed
 from subtools.data.stamps import inputs_digest
 from subtools.data.tables import Table, write_table
-from subtools.errors import UserError, describe, examples
+from subtools.errors import UserError, describe, some_of
 from subtools.files import check_format, digest, locked, read_json, remove, remove_partials, staged, write_json
 from subtools.jobs.dispatch import Jobs
 from subtools.jobs.nfs import await_files
@@ -88,7 +88,7 @@ def fan_out(
             return Output(folder, data.utterances)
         remove(folder)  # Someone has deleted a part of it.
         remove_partials(folder.parent, folder.name)
-        if warm_up and jobs.here:
+        if warm_up and jobs.forks:
             warm_up()
         with staged(folder) as partial:
             write_json(partial / "record.json", header | settings.model_dump(mode="json"))
@@ -144,7 +144,7 @@ def _read_results(folder: Path) -> dict[str, Result]:
 
 def _check_results(results: dict[str, Result], folder: Path, data: DataDir, skip_list: Path) -> None:
     if missing := [utt for utt in data.utterances if utt not in results]:
-        raise UserError(f"{folder}: the jobs returned nothing for {examples(missing)}")
+        raise UserError(f"{folder}: the jobs returned nothing for {some_of(missing)}")
     skipped = {utt: result["skipped"] for utt, result in results.items() if "skipped" in result}
     notes = Counter(note for result in results.values() for note in result.get("notes", ()))
     if notes:

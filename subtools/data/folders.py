@@ -9,7 +9,7 @@ from subtools.data import ffmpeg
 from subtools.data.audio import is_command, split_offset
 from subtools.data.backups import retire, save_files
 from subtools.data.directory import AUDIO_TABLES, DataDir
-from subtools.errors import UserError, examples
+from subtools.errors import UserError, some_of
 
 SUFFIXES = (".wav", ".flac", ".ogg", ".opus", ".mp3", ".sph", ".aif", ".aiff", *ffmpeg.SUFFIXES)
 SETS = ("train", "dev", "test")
@@ -83,7 +83,7 @@ def read_sets(corpus: Path, out: Path, read: Callable[[Path], DataDir]) -> dict[
         raise UserError(f"{corpus}: has a folder {next(iter(folders))}, but none called train")
     others = [path.name for path in below if path not in folders.values()]
     if others and folders["train"] != corpus:
-        logger.warning(f"{corpus}: only the folders {', '.join(SETS)} are sets, and not {examples(others)}")
+        logger.warning(f"{corpus}: only the folders {', '.join(SETS)} are sets, and not {some_of(others)}")
     return {name: read(folder) for name, folder in folders.items()}
 
 

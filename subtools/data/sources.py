@@ -7,7 +7,7 @@ from pathlib import Path
 
 from subtools.data.directory import AUDIO_TABLES, DataDir
 from subtools.data.stamps import fingerprint
-from subtools.errors import UserError, examples
+from subtools.errors import UserError, some_of
 from subtools.files import read_json, write_json
 from subtools.options import Options
 
@@ -34,7 +34,7 @@ def check_source(out: Path) -> None:
     source = Source.parse(read_json(out / FILE), out / FILE)
     found = _fingerprints(data) if (data := (out / source.data).resolve()).is_dir() else {}
     if changed := [utt for utt, now in found.items() if source.fingerprints.get(utt, now) != now]:
-        raise UserError(f"{out}: made before the audio of {examples(changed)} changed in {data}")
+        raise UserError(f"{out}: made before the audio of {some_of(changed)} changed in {data}")
 
 
 def _fingerprints(path: Path) -> dict[str, str]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator
 import numpy as np
 
 from subtools.data.archives import as_features, load, read_specifier, read_text_specifier, write_specifier
-from subtools.errors import UserError, examples, located
+from subtools.errors import UserError, located, some_of
 
 logger = logging.getLogger(__name__)
 
@@ -47,4 +47,4 @@ def _in_order(rspecifier: str, utts: Collection[str]) -> Iterator[tuple[str, np.
     if len(missing) == len(utts):
         raise UserError(f"{rspecifier}: none of the utterances that were asked for is there")
     if missing:
-        logger.warning(f"{rspecifier}: no features for {examples(missing)}")
+        logger.warning(f"{rspecifier}: no features for {some_of(missing)}")

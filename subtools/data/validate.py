@@ -10,7 +10,7 @@ from subtools.data.directory import TABLES, DataDir
 from subtools.data.fanout import record_beside
 from subtools.data.tables import read_table, ungroup
 from subtools.data.utterances import MAX_OVERSHOOT, read_audio
-from subtools.errors import UserError, examples, located
+from subtools.errors import UserError, located, some_of
 from subtools.files import read_text
 
 SLACK = 0.1  # Seconds that framing and rounding may put between two lengths of the same audio.
@@ -55,9 +55,9 @@ def _check_ids(data: DataDir) -> None:
         keyed = data.keyed_by(name)
         expected = set(data.spk2utt) if keyed == "speaker" else {data.owner(utt, keyed) for utt in data.utterances}
         if name in TABLES and (missing := sorted(expected - table.keys())):
-            raise UserError(f"{data.path / name}: no line for {keyed} {examples(missing)}; {FIX}")
+            raise UserError(f"{data.path / name}: no line for {keyed} {some_of(missing)}; {FIX}")
         if name in TABLES and (extra := sorted(table.keys() - expected)):
-            raise UserError(f"{data.path / name}: the other tables do not have {keyed} {examples(extra)}; {FIX}")
+            raise UserError(f"{data.path / name}: the other tables do not have {keyed} {some_of(extra)}; {FIX}")
     if (file := data.path / "spk2utt").exists() and ungroup(read_table(file), file) != data["utt2spk"]:
         raise UserError(f"{file}: does not match utt2spk; {FIX}")
 

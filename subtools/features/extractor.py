@@ -14,7 +14,7 @@ EPSILON = np.finfo(np.float32).eps
 NO_SAMPLES = np.zeros(0, np.float32)
 
 
-class Extractor:
+class FeatureExtractor:
     """The filters for one set of options. It has no state, so streams can share it."""
 
     def __init__(self, options: FeatureOptions) -> None:
@@ -66,7 +66,7 @@ class Extractor:
 class FeatureStream:
     """Cuts one utterance's samples into frames as they arrive."""
 
-    def __init__(self, extractor: Extractor) -> None:
+    def __init__(self, extractor: FeatureExtractor) -> None:
         self._extractor = extractor
         options = extractor.options
         self._length, self._shift = options.length, options.shift

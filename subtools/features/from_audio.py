@@ -7,14 +7,14 @@ import numpy as np
 
 from subtools.data.directory import DataDir
 from subtools.data.utterances import Audio
-from subtools.features.extractor import Extractor
+from subtools.features.extractor import FeatureExtractor
 from subtools.features.options import FeatureOptions
 from subtools.features.stored import Features
 
 
 @lru_cache(maxsize=64)
-def extractor_for(options: FeatureOptions, warp: float | None = None) -> Extractor:
-    return Extractor(options if warp is None else options.model_copy(update={"vtln_warp": warp}))
+def extractor_for(options: FeatureOptions, warp: float | None = None) -> FeatureExtractor:
+    return FeatureExtractor(options if warp is None else options.model_copy(update={"vtln_warp": warp}))
 
 
 def compute(data: DataDir, utt: str, audio: Audio, options: FeatureOptions, speed: float = 1.0) -> Features:

@@ -54,7 +54,7 @@ class Devices(Options):
 
 def for_training(jobs: Jobs, gpu_id: str, nproc: int | None, threads: int | None) -> tuple[Jobs, Devices]:
     """Each of the jobs is a machine that runs `count` ranks. Unless told otherwise, that is one, on a GPU."""
-    devices = _choose(jobs, gpu_id, nproc or (None if gpu_id.strip() else jobs.asked("--gpu") or 1))
+    devices = _choose(jobs, gpu_id, nproc or (None if gpu_id.strip() else jobs.option("--gpu") or 1))
     return _settle(jobs, devices, threads, each=devices.count, at_once=jobs.nj)
 
 
@@ -63,14 +63,14 @@ def for_inference(jobs: Jobs, gpu_id: str, nproc: int | None, threads: int | Non
     devices = _choose(jobs, gpu_id, nproc)
     if devices.gpu != "no" or nproc:
         jobs = replace(jobs, nj=devices.count)
-    elif jobs.asked("--gpu"):
+    elif jobs.option("--gpu"):
         devices = Devices(gpu="if any")
     return _settle(jobs, devices, threads, each=1, at_once=jobs.nj if devices.count > 1 else None)
 
 
 def _choose(jobs: Jobs, gpu_id: str, nproc: int | None) -> Devices:
     if not gpu_id.strip():
-        return Devices(count=nproc or 1, gpu="if any" if nproc and jobs.asked("--gpu") != 0 else "no")
+        return Devices(count=nproc or 1, gpu="if any" if nproc and jobs.option("--gpu") != 0 else "no")
     if not re.fullmatch(r"\s*\d+((\s*,\s*|-|\s+)\d+)*\s*", gpu_id, re.ASCII):
         raise UserError(f"--gpu-id takes numbers such as 0,1,2 or 0-1-2, not {gpu_id!r}")
     ids = tuple(map(int, re.findall(r"\d+", gpu_id)))
@@ -78,17 +78,18 @@ def _choose(jobs: Jobs, gpu_id: str, nproc: int | None) -> Devices:
         raise UserError(f"--gpu-id {gpu_id} names a GPU twice")
     if nproc not in (None, len(ids)):
         raise UserError(f"--gpu-id {gpu_id} and --nproc {nproc} disagree; give one of them")
-    return Devices(count=len(ids), gpu="yes", gpu_ids=() if jobs.queued else ids)  # A scheduler chooses for itself.
+    # A scheduler chooses for itself.
+    return Devices(count=len(ids), gpu="yes", gpu_ids=() if jobs.may_be_remote else ids)
 
 
 def _settle(jobs: Jobs, devices: Devices, threads: int | None, each: int, at_once: int | None) -> tuple[Jobs, Devices]:
     """Share out the threads, and have the dispatcher provide for jobs of `each` processes."""
-    if jobs.queued:
-        threads = threads or max(1, (jobs.asked("--num-threads") or 1) // each)
+    if jobs.may_be_remote:
+        threads = threads or max(1, (jobs.option("--num-threads") or 1) // each)
         if devices.gpu != "no":
-            jobs = jobs.asking("--gpu", each)
+            jobs = jobs.with_option("--gpu", each)
         if each * threads > 1:
-            jobs = jobs.asking("--num-threads", each * threads)
+            jobs = jobs.with_option("--num-threads", each * threads)
     else:
         devices.check(devices.count)
         limit = os.environ.get("OMP_NUM_THREADS", "")
@@ -96,8 +97,8 @@ def _settle(jobs: Jobs, devices: Devices, threads: int | None, each: int, at_onc
         share = available_cores() // (each * jobs.nj * (int(launched) if launched.isdecimal() else 1))
         threads = threads or max(1, min(share, int(limit)) if limit.isdecimal() else share)
         if at_once:
-            jobs = jobs.asking("--max-jobs-run", at_once)
-    return jobs, devices.model_copy(update={"threads": threads, "granted": jobs.queued and devices.gpu != "no"})
+            jobs = jobs.with_option("--max-jobs-run", at_once)
+    return jobs, devices.model_copy(update={"threads": threads, "granted": jobs.may_be_remote and devices.gpu != "no"})
 
 
 def cpu_has(*flags: str) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 
 from subtools.errors import UserError
 from subtools.inference.devices import Precision, cpu_has
-from subtools.inference.model import DESCRIPTION, GRAPH, INT8_GRAPH, Model
+from subtools.inference.model import DESCRIPTION, INT8_ONNX, ONNX, Model
 
 State = list[np.ndarray]
 # Without these instructions, pairs of 8-bit products are summed in 16 bits, which full-range weights would overflow.
@@ -39,7 +39,7 @@ def load_engine(model: Model, gpu: int | None, precision: Precision, threads: in
 
 
 def _has_int8(model: Model) -> bool:
-    return (model.path / INT8_GRAPH).exists() and cpu_has(*DOT_PRODUCTS)
+    return (model.path / INT8_ONNX).exists() and cpu_has(*DOT_PRODUCTS)
 
 
 class OnnxEngine:
@@ -54,7 +54,7 @@ class OnnxEngine:
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         options.log_severity_level = 4
         is_ready = int8 and _has_int8(model)
-        file = model.path / (INT8_GRAPH if is_ready else GRAPH)
+        file = model.path / (INT8_ONNX if is_ready else ONNX)
         graph = file.read_bytes()
         try:
             if int8 and not is_ready:

@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 from subtools import __version__
 from subtools.errors import UserError
 from subtools.files import staged
-from subtools.inference.model import GRAPH, INT8_GRAPH, Model
+from subtools.inference.model import INT8_ONNX, ONNX, Model
 
 STATISTICS = ("running_mean", "running_var", "num_batches_tracked")  # Stored like weights, but not learnt.
 
@@ -18,7 +18,7 @@ STATISTICS = ("running_mean", "running_var", "num_batches_tracked")  # Stored li
 def export(model: Model, path: Path) -> None:
     """The network, with each of the model's facts as JSON in the metadata."""
     is_own = path.exists() and path.resolve().is_relative_to(model.path.resolve())
-    if is_own and (path.suffix != ".onnx" or path.name in (GRAPH, INT8_GRAPH)):
+    if is_own and (path.suffix != ".onnx" or path.name in (ONNX, INT8_ONNX)):
         raise UserError(f"{path}: the export would replace a part of the model")
     network = _read_network(model)
     network.producer_name, network.producer_version = "subtools", __version__
@@ -41,11 +41,11 @@ def summary(model: Model) -> dict[str, Any]:
 
 def _read_network(model: Model) -> onnx.ModelProto:
     try:
-        network = onnx.load_from_string((model.path / GRAPH).read_bytes())
+        network = onnx.load_from_string((model.path / ONNX).read_bytes())
     except DecodeError:
         network = onnx.ModelProto()
     if not (network.graph.output and network.opset_import):
-        raise UserError(f"{model.path / GRAPH}: truncated or damaged")
+        raise UserError(f"{model.path / ONNX}: truncated or damaged")
     return network
 
 

@@ -14,8 +14,8 @@ from subtools.files import check_format, digest, read_json, write_json
 from subtools.options import Options
 
 FORMAT = 1
-DESCRIPTION, WEIGHTS, GRAPH = "model.json", "weights.safetensors", "network.onnx"
-INT8_GRAPH = "network.int8.onnx"
+DESCRIPTION, WEIGHTS, ONNX = "model.json", "weights.safetensors", "network.onnx"
+INT8_ONNX = "network.int8.onnx"
 INT8_BY_DEFAULT = ("tdnnf", "xvector", "ecapa", "resnet")  # The networks whose error rates are known not to suffer.
 
 
@@ -69,7 +69,7 @@ class Model(ABC, Generic[TaskDescription]):
         if getattr(fields["network"], "name", None) in INT8_BY_DEFAULT:
             from subtools.inference.int8 import quantised
 
-            (path / INT8_GRAPH).write_bytes(quantised((path / GRAPH).read_bytes()))
+            (path / INT8_ONNX).write_bytes(quantised((path / ONNX).read_bytes()))
         with (path / WEIGHTS).open("rb") as weights:
             identity = digest(hashlib.file_digest(weights, "sha256").hexdigest(), frontend_id)
         description = cls.schema(task=cls.task, id=identity, **fields)

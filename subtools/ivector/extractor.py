@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from subtools.data.archives import Location
+from subtools.data.archives import read_matrix
 from subtools.data.objects import encode_object
 from subtools.errors import UserError, located
 from subtools.features.online_cmvn import OnlineCmvnOptions
@@ -69,7 +69,7 @@ class Extractor:
         if not folder.is_dir():
             raise UserError(f"{folder}: no such extractor folder")
         variability, ubm = Variability.read(folder / "final.ie"), Ubm.read(folder / "final.dubm")
-        matrix, global_stats = (Location(str(folder / name)).load() for name in ("final.mat", "global_cmvn.stats"))
+        matrix, global_stats = (read_matrix(folder / name) for name in ("final.mat", "global_cmvn.stats"))
         cmvn, splice = OnlineCmvnOptions.from_conf(folder / "online_cmvn.conf"), _read_splice(folder)
         with located(folder / "global_cmvn.stats"):
             feature_dim = cmvn.check(global_stats)

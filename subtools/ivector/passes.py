@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from subtools.data.archives import ArchiveWriter, Location, load
+from subtools.data.archives import ArchiveWriter, load, read_matrix
 from subtools.data.directory import DataDir
 from subtools.data.fanout import Result
 from subtools.features.cmvn import statistics
@@ -34,7 +34,7 @@ class Pass(Options):
     stride: int = 1  # Only every so many frames are used.
 
     def matrix(self, name: str) -> np.ndarray:
-        return Location(str(self.folder / name)).load()
+        return read_matrix(self.folder / name)
 
 
 def cmvn_pass(data: DataDir, out: Path, settings: Pass) -> dict[str, Result]:

@@ -43,20 +43,18 @@ class Jobs:
         return words
 
     @property
-    def here(self) -> bool:
+    def forks(self) -> bool:
         return self.words[0] == LOCAL
 
     @property
-    def queued(self) -> bool:
-        """Whether the jobs may run on other machines."""
+    def may_be_remote(self) -> bool:
         return Path(self.words[0]).name != LOCAL
 
-    def asked(self, flag: str) -> int | None:
+    def option(self, flag: str) -> int | None:
         """The number that `cmd` gives for an option such as --gpu."""
         return [None, *counts(self._options(), flag)][-1]
 
-    def asking(self, flag: str, count: int) -> Self:
-        """The same, with an option set to this number."""
+    def with_option(self, flag: str, count: int) -> Self:
         kept = [word for option in self._options() if option[0] != flag for word in option]
         return replace(self, cmd=shlex.join([self.words[0], *kept, flag, str(count)]))
 
@@ -75,7 +73,7 @@ class Jobs:
         while variable in str(log):
             variable += "_"
         line = [f"{variable}=1:{self.nj}", f"{log}.{variable}.log", *map(literal, [*SUBTOOLS, *arguments]), variable]
-        if not self.here:
+        if not self.forks:
             return self.submit(line, f"{log}.*.log")
         request = Request.parse([*self.words[1:], *line])
         with closing(local.run(request, action)) as failures:

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from subtools.asr.frontend import SpeakerCmvn
-from subtools.data.archives import Location
+from subtools.data.archives import read_matrix
 from subtools.errors import UserError, located
 from subtools.features.online_cmvn import OnlineCmvnOptions
 from subtools.files import read_text
@@ -29,7 +29,7 @@ def read_cmvn(folder: Path, dim: int) -> tuple[OnlineCmvnOptions | SpeakerCmvn |
         return whole if whole and (whole.norm_means or whole.norm_vars) else None, None
     values = _flags(path) if path.exists() else read_conf(folder / ONLINE_CONF)
     options = OnlineCmvnOptions.parse(values, path if path.exists() else folder / ONLINE_CONF, flags=True)
-    stats = Location(str(source := folder / "global_cmvn.stats")).load()
+    stats = read_matrix(source := folder / "global_cmvn.stats")
     with located(source):
         if (found := options.check(stats)) != dim:
             raise UserError(f"the statistics have dimension {found}, but the features {dim}")

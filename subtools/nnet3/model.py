@@ -15,7 +15,6 @@ from subtools.asr.model import AsrModel
 from subtools.asr.search import FST, WORDS, Graph, Record, read_symbols
 from subtools.errors import UserError, located
 from subtools.features.cmvn import SlidingCmvn
-from subtools.features.frontend import FrontEnd
 from subtools.features.options import FeatureOptions
 from subtools.features.vad import EnergyVad
 from subtools.files import digest, read_text, staged, write_json
@@ -26,6 +25,7 @@ from subtools.nnet3.tdnnf import Weights, convert_tdnnf
 from subtools.nnet3.transitions import Transitions
 from subtools.nnet3.xvector import convert_xvector
 from subtools.speaker.backend import Backend
+from subtools.speaker.frontend import FrontEnd
 from subtools.speaker.model import SpeakerModel
 
 if TYPE_CHECKING:

@@ -7,12 +7,12 @@ from pydantic import Field, model_validator
 
 from subtools.errors import located
 from subtools.features.augment import AugmentOptions
-from subtools.features.frontend import FrontEnd
 from subtools.features.spec_augment import Masks
 from subtools.features.speeds import Speeds
 from subtools.nn.config import HeadConfig, SpeakerNetworkConfig, XvectorConfig
 from subtools.options import Options
 from subtools.speaker.backend import BackendOptions
+from subtools.speaker.frontend import FrontEnd
 from subtools.speaker.model import SpeakerModel
 from subtools.training.config import TrainerConfig
 

@@ -16,12 +16,12 @@ from subtools.data.rows import Rows
 from subtools.data.tables import write_table
 from subtools.errors import UserError
 from subtools.features.fanout import fan_out_features
-from subtools.features.frontend import TABLES
 from subtools.features.speeds import at_speed
 from subtools.inference.devices import Devices, Precision
 from subtools.inference.engines import load_engine
 from subtools.jobs.dispatch import Jobs
 from subtools.options import Options
+from subtools.speaker.frontend import TABLES
 from subtools.speaker.model import SpeakerModel
 
 FRAMES_AT_ONCE = 100_000  # Gathered before the engine is called, so that a GPU can batch them by length.

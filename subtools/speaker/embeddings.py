@@ -8,7 +8,7 @@ import numpy as np
 from subtools.data.fanout import record_beside
 from subtools.data.tables import read_table
 from subtools.data.vectors import load_vectors
-from subtools.errors import UserError, examples, located
+from subtools.errors import UserError, located, some_of
 from subtools.features.speeds import without_speed
 from subtools.speaker.model import SpeakerModel
 
@@ -19,7 +19,7 @@ def read_embeddings(model: SpeakerModel, folder: Path, ids: Sequence[str]) -> np
     entries = read_table(scp)
     if missing := [key for key in ids if key not in entries]:
         hint = "; for other speeds, give `embed` the same --config" if without_speed(missing[0]) != missing[0] else ""
-        raise UserError(f"{scp}: no embedding for {examples(missing)}{hint}")
+        raise UserError(f"{scp}: no embedding for {some_of(missing)}{hint}")
 
     def check(archive: str) -> None:
         if (record := record_beside(archive)) and record.get("model_id") != model.description.id:

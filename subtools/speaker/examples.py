@@ -22,13 +22,13 @@ from subtools.data.tables import format_table
 from subtools.errors import UserError
 from subtools.features.augment import Augmenter
 from subtools.features.fanout import fan_out_features
-from subtools.features.frontend import TABLES, FrontEnd
-from subtools.features.speech import find_speech
 from subtools.features.speeds import at_speed
 from subtools.files import write_text
 from subtools.jobs.dispatch import Jobs
 from subtools.options import Options
 from subtools.speaker.config import SpeakerConfig
+from subtools.speaker.frontend import TABLES, FrontEnd
+from subtools.speaker.speech import find_speech
 from subtools.speaker.start import start_model
 from subtools.training.holdout import choose_validation
 

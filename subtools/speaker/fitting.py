@@ -10,7 +10,7 @@ import numpy as np
 
 from subtools.data.directory import DataDir
 from subtools.data.trials import read_trials
-from subtools.errors import UserError, examples, located
+from subtools.errors import UserError, located, some_of
 from subtools.features.speeds import at_speed, without_speed
 from subtools.speaker.backend import Backend, BackendOptions
 from subtools.speaker.embeddings import read_embeddings
@@ -46,7 +46,7 @@ def check_held_out(path: Path, heard: Collection[str]) -> None:
     data, people = DataDir.read(path, TABLES), set(map(without_speed, heard))
     data.require("utt2spk")
     if known := [speaker for speaker in data.spk2utt if without_speed(speaker) in people]:
-        raise UserError(f"{path}: must have new speakers, but the model has learnt from {examples(known)}")
+        raise UserError(f"{path}: must have new speakers, but the model has learnt from {some_of(known)}")
 
 
 def _calibrated(model: SpeakerModel, backend: Backend, path: Path, embeddings: Path, heard: Collection[str]) -> Backend:

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any, Self
 
-from subtools.features.frontend import FrontEnd
-from subtools.inference.model import GRAPH, WEIGHTS, Description, Model
+from subtools.inference.model import ONNX, WEIGHTS, Description, Model
 from subtools.nn.config import SpeakerNetworkConfig
+from subtools.speaker.frontend import FrontEnd
 
 
 class SpeakerDescription(Description):
@@ -32,7 +32,7 @@ class SpeakerModel(Model[SpeakerDescription]):
         from subtools.nn.networks import export_network
 
         save_weights(modules, path / WEIGHTS)
-        export_network(modules["network"], frontend.features.dim, network, path / GRAPH)
+        export_network(modules["network"], frontend.features.dim, network, path / ONNX)
         return cls._complete(path, frontend.model_dump(), frontend=frontend, network=network, **fields)
 
     def facts(self) -> dict[str, Any]:

@@ -6,9 +6,9 @@ import numpy as np
 
 from subtools.errors import located
 from subtools.features.augment import Augmenter
-from subtools.features.speech import Speech
 from subtools.speaker.config import SpeakerConfig
 from subtools.speaker.examples import Examples
+from subtools.speaker.speech import Speech
 
 
 class Chunk(NamedTuple):

@@ -9,7 +9,7 @@ import numpy as np
 from subtools.data.columns import Block, Column, coded, read_blocks
 from subtools.data.tables import numbered_lines, read_table
 from subtools.data.trials import Trials
-from subtools.errors import UserError, examples
+from subtools.errors import UserError, some_of
 from subtools.files import staged
 from subtools.speaker.backend import Backend
 from subtools.speaker.embeddings import read_embeddings
@@ -26,7 +26,7 @@ def score_trials(
     names = trials.enroll.words
     table = read_table(spk2utt) if spk2utt else {name: name for name in names}
     if missing := [name for name in names if name not in table]:
-        raise UserError(f"{spk2utt}: no line for {examples(missing)}")
+        raise UserError(f"{spk2utt}: no line for {some_of(missing)}")
     groups = [dict.fromkeys(table[name].split()) for name in names]
     counts = np.array([len(utts) for utts in groups])
     enrolments = read_embeddings(model, enroll, [utt for utts in groups for utt in utts])
@@ -78,7 +78,7 @@ def read_scores(path: Path, trials: Trials) -> np.ndarray:
         raise UserError(f"{path}: two different scores for the trial {enroll.word(line)} {test.word(line)}")
     found = np.searchsorted(known, wanted).clip(max=len(known) - 1)
     if missing := [f"{trials.enroll.word(at)} {trials.test.word(at)}" for at in np.flatnonzero(known[found] != wanted)]:
-        raise UserError(f"{path}: no score for the trial {examples(missing)}")
+        raise UserError(f"{path}: no score for the trial {some_of(missing)}")
     return values[first[found]]
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from subtools.data.sounds import Sound, sound_blocks
 from subtools.errors import UserError
-from subtools.features.extractor import Extractor
+from subtools.features.extractor import FeatureExtractor
 from subtools.features.stored import Features
 from subtools.features.vad import EnergyVad
 from subtools.inference.devices import Precision
@@ -44,7 +44,7 @@ class Verifier:
         self, model: SpeakerModel, gpu: int | None = None, precision: Precision = "auto", threads: int = 1
     ) -> None:
         self._model, self._frontend = model, model.description.frontend
-        self._extractor = Extractor(self._frontend.features)
+        self._extractor = FeatureExtractor(self._frontend.features)
         self._embedder = Embedder(model, gpu, precision, threads)
         self._backend = Backend.load(model)
 

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from subtools.features.extractor import Extractor
+from subtools.features.extractor import FeatureExtractor
 from subtools.features.options import FbankOptions, MfccOptions
 
 SHARED = [
@@ -65,8 +65,8 @@ def test_values_are_torchaudios():
     from torchaudio.compliance import kaldi
 
     waveform = torch.from_numpy(voice()).float()[None]
-    assert relative_rms(Extractor(FbankOptions())([voice()]).frames, kaldi.fbank(waveform).numpy()) < 1e-4
-    ours = Extractor(MfccOptions())([voice()]).frames
+    assert relative_rms(FeatureExtractor(FbankOptions())([voice()]).frames, kaldi.fbank(waveform).numpy()) < 1e-4
+    ours = FeatureExtractor(MfccOptions())([voice()]).frames
     assert relative_rms(ours, kaldi.mfcc(waveform, use_energy=True, energy_floor=0).numpy()) < 1e-4
 
 
@@ -74,7 +74,7 @@ def test_values_are_torchaudios():
 def test_reflection_in_audio_shorter_than_a_frame(kaldi, length):
     soundfile.write("a.wav", voice()[:length], RATE)
     kaldi("echo a a.wav | compute-fbank-feats --dither=0 --snip-edges=false scp:- ark:kaldi.ark")
-    ours = Extractor(FbankOptions(snip_edges=False))([voice()[:length]]).frames
+    ours = FeatureExtractor(FbankOptions(snip_edges=False))([voice()[:length]]).frames
     assert relative_rms(ours, arrays("kaldi.ark")["a"]) < 1e-4
 
 
@@ -82,7 +82,7 @@ def test_reflection_in_audio_shorter_than_a_frame(kaldi, length):
     pieces=splits(voice(0.2)), snip=st.booleans(), shift=st.sampled_from([3, 10, 40]), dither=st.sampled_from([0, 1])
 )
 def test_any_split_gives_the_same_frames(pieces, snip, shift, dither):
-    extractor = Extractor(MfccOptions(snip_edges=snip, frame_shift=shift, dither=dither))
+    extractor = FeatureExtractor(MfccOptions(snip_edges=snip, frame_shift=shift, dither=dither))
     for actual, expected in zip(extractor(pieces), extractor([voice(0.2)])):
         assert_allclose(actual, expected, atol=1e-4)
 
@@ -90,7 +90,7 @@ def test_any_split_gives_the_same_frames(pieces, snip, shift, dither):
 def test_dither_is_as_strong_as_kaldis(kaldi):
     soundfile.write("a.wav", silence := np.zeros(10 * RATE, np.int16), RATE)
     kaldi("echo a a.wav | compute-fbank-feats --dither=2 scp:- ark:kaldi.ark")
-    ours = Extractor(FbankOptions(dither=2))([silence]).frames
+    ours = FeatureExtractor(FbankOptions(dither=2))([silence]).frames
     assert_allclose(ours.mean(axis=0), arrays("kaldi.ark")["a"].mean(axis=0), atol=0.15)
 
 

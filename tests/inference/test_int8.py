@@ -13,7 +13,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from onnx import helper, numpy_helper
 
-from subtools.features.frontend import FrontEnd
 from subtools.features.options import FbankOptions
 from subtools.inference.engines import OnnxEngine
 from subtools.inference.int8 import quantised
@@ -22,6 +21,7 @@ from subtools.nn.config import EcapaConfig, ResnetConfig, TdnnfConfig, XvectorCo
 from subtools.nn.export import export_onnx, export_stream
 from subtools.nn.networks import export_network, speaker_network
 from subtools.nn.tdnnf import Tdnnf
+from subtools.speaker.frontend import FrontEnd
 from subtools.speaker.model import SpeakerModel
 
 DIM = 12

@@ -23,7 +23,7 @@ from subtools.data.sounds import sound_blocks
 from subtools.data.trials import read_trials
 from subtools.data.validate import check_contents, check_tables
 from subtools.data.vectors import load_vectors
-from subtools.features.extractor import Extractor
+from subtools.features.extractor import FeatureExtractor
 from subtools.features.options import MfccOptions
 from subtools.files import read_text
 from subtools.inference.export import summary
@@ -44,7 +44,7 @@ TEXTS = {
     "scores": ("a b 1.5\na c -2\n", lambda: read_scores(FILE, read_trials(Path("trials")))),
     "lexicon": ("a 0.5 x y\na(2) 1.0 x\n<unk> 1.0 spn\n", lambda: Lang.create(read_lexicon(FILE)).phones),
     "arpa": (ARPA, lambda: compile_grammar(read_maybe_gzipped(FILE), FILE, bool)),
-    "feature conf": (CONF, lambda: Extractor(MfccOptions.from_conf(FILE))([SAMPLES])),
+    "feature conf": (CONF, lambda: FeatureExtractor(MfccOptions.from_conf(FILE))([SAMPLES])),
     "queue conf": (
         "command qsub -v PATH\noption mem=* -l 'mem=$0'\ndefault gpu=0\n",
         lambda: QueueConfig.parse(read_text(FILE), "file").translate("mem", "2G"),

@@ -16,7 +16,7 @@ from transcripts import Transcripts
 from subtools.asr.lang import read_lexicon
 from subtools.data.directory import AUDIO_TABLES, DataDir
 from subtools.data.folders import from_folder, read_portable, read_sets, write_sets
-from subtools.errors import UserError, examples, exit_on_error
+from subtools.errors import UserError, exit_on_error, some_of
 
 SHARE, MOST = 0.1, 1000  # What each held-out set aims at: a share of the utterances, up to a number.
 ENOUGH_SPEAKERS = 6
@@ -27,9 +27,9 @@ def read(folder: Path, transcripts: Transcripts) -> DataDir:
     data = read_data_dir(folder) if (folder / "wav.scp").exists() else read_audio_folder(folder.absolute(), transcripts)
     missing = [utt for utt in data.utterances if utt not in data["text"]]
     if len(missing) > len(data.utterances) / 2:
-        raise UserError(f"{folder}: no transcript for {examples(missing)}; {WHERE}")
+        raise UserError(f"{folder}: no transcript for {some_of(missing)}; {WHERE}")
     if missing:
-        print(f"warning: {folder}: left out, for want of a transcript: {examples(missing)}", file=sys.stderr)
+        print(f"warning: {folder}: left out, for want of a transcript: {some_of(missing)}", file=sys.stderr)
     return data.subset(set(data.utterances) - set(missing))
 
 

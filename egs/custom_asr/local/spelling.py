@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 
 from subtools.asr.lang import composed
 from subtools.data.tables import Table
-from subtools.errors import examples
+from subtools.errors import some_of
 
 TAG = re.compile(r"(<[^<>\s]+>|\[[^][\s]+])")
 SPOKEN = "%&#@"  # Unicode counts these as punctuation.
@@ -51,5 +51,5 @@ def plain_texts(tables: Sequence[Table], lexicon: Collection[str]) -> list[Table
         )
     words = {word for text in results.values() for word in text.split()}
     if numbers := sorted(word for word in words if word[0].isdigit() and word not in lexicon):
-        print(f"warning: numbers should be written as they are said, unlike {examples(numbers)}", file=sys.stderr)
+        print(f"warning: numbers should be written as they are said, unlike {some_of(numbers)}", file=sys.stderr)
     return [{utt: results[text] for utt, text in table.items()} for table in tables]

@@ -13,7 +13,7 @@ from subtools.data.directory import AUDIO_TABLES, DataDir
 from subtools.data.folders import from_folder, read_portable, read_sets, write_sets
 from subtools.data.tables import group
 from subtools.data.trials import read_trials, write_trials
-from subtools.errors import UserError, examples, exit_on_error
+from subtools.errors import UserError, exit_on_error, some_of
 from subtools.features.speeds import without_speed
 from subtools.files import digest, read_text
 
@@ -31,7 +31,7 @@ def read(folder: Path) -> DataDir:
         return originals(data)
     data = from_folder(folder)
     if loose := [file for file in data["wav.scp"].values() if Path(file).parent == data.path]:
-        raise UserError(f"{folder}: each file must be in its speaker's folder, unlike {examples(loose)}")
+        raise UserError(f"{folder}: each file must be in its speaker's folder, unlike {some_of(loose)}")
     return data
 
 
@@ -57,7 +57,7 @@ def hold_out(sets: dict[str, DataDir]) -> None:
     if len(usable) < (needed := FEWEST * (len(wanted) + 1)):
         raise UserError(
             f"{train.path}: needs at least {needed} speakers with several utterances each, "
-            f"but has {len(usable)}; its speakers are {examples(list(train.spk2utt))}"
+            f"but has {len(usable)}; its speakers are {some_of(list(train.spk2utt))}"
         )
     for name, order in zip(wanted, (usable, usable[::-1])):
         drawn = sum(draw < SHARE if order is usable else draw > 1 - SHARE for draw in draws.values())
@@ -65,7 +65,7 @@ def hold_out(sets: dict[str, DataDir]) -> None:
         held = {utt for speaker in speakers for utt in train.spk2utt[speaker]}
         sets[name], sets["train"] = train.subset(held), sets["train"].subset(set(sets["train"].utterances) - held)
         rough = "; figures from so few are rough" if len(speakers) < ENOUGH else ""
-        print(f"{name}: held out {len(speakers)} speakers ({examples(speakers)}){rough}", file=sys.stderr)
+        print(f"{name}: held out {len(speakers)} speakers ({some_of(speakers)}){rough}", file=sys.stderr)
 
 
 def main(corpus: Path, out: Path) -> None:
@@ -75,13 +75,11 @@ def main(corpus: Path, out: Path) -> None:
     }
     for first, second in itertools.combinations(sets.values(), 2):
         if shared := sorted(first.spk2utt.keys() & second.spk2utt.keys()):
-            raise UserError(
-                f"{first.path} and {second.path} must have different speakers, but share {examples(shared)}"
-            )
+            raise UserError(f"{first.path} and {second.path} must have different speakers, but share {some_of(shared)}")
     for name, file in own_trials.items():
         enroll, test, _ = read_trials(file)
         if unknown := sorted({*enroll.words, *test.words} - set(sets[name].utterances)):
-            raise UserError(f"{file}: {sets[name].path} has no utterance {examples(unknown)}")
+            raise UserError(f"{file}: {sets[name].path} has no utterance {some_of(unknown)}")
     hold_out(sets)
     write_sets(sets, out)
     for name in ("dev", "test"):

@@ -13,7 +13,7 @@ from pathlib import Path
 from subtools.data.directory import DataDir
 from subtools.data.folders import files_below, write_sets
 from subtools.data.trials import read_trials
-from subtools.errors import UserError, examples, exit_on_error
+from subtools.errors import UserError, exit_on_error, some_of
 from subtools.files import read_text, write_text
 
 LISTS = {"O": "veri_test2.txt", "E": "list_test_all2.txt", "H": "list_test_hard2.txt"}
@@ -37,7 +37,7 @@ def main(corpus: Path, out: Path) -> None:
     for file in lists.values():
         enroll, test, _ = read_trials(file)
         if missing := sorted({*enroll.words, *test.words} - sets["vox1"].keys()):
-            raise UserError(f"{file}: no audio for {examples(missing)}; both VoxCeleb1's dev and test parts are needed")
+            raise UserError(f"{file}: no audio for {some_of(missing)}; both VoxCeleb1's dev and test parts are needed")
 
     pending = []
     for files in sets.values():

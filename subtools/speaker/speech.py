@@ -14,8 +14,8 @@ from subtools.data.audio import Recording, is_command
 from subtools.data.directory import DataDir
 from subtools.data.utterances import Audio, read_audio
 from subtools.errors import located
-from subtools.features.frontend import FrontEnd
 from subtools.features.reader import FeatureReader
+from subtools.speaker.frontend import FrontEnd
 
 
 class Speech(NamedTuple):
