@@ -1,5 +1,7 @@
 """`subtools train` against SpeechBrain: the same network, stored features, batches of 2 s chunks, loss and optimiser.
 
+In fp32 SpeechBrain runs as shipped. With bf16 it also gets our allocator settings and channels-last filters.
+
 The hours are those of the chunks. Both sides end with a checkpoint. Ours then also exports its model and embeds up to
 500 utterances for their mean, which in so short a run is a large share; so each contest has rows for the steps alone.
 """
@@ -14,17 +16,19 @@ import kaldiio
 import numpy as np
 import torch
 from contest import Contest, Difference, Laps, Peer, Size
+from embedding import TORCH_SETTINGS
 from harness import ROOT, shell
 from inputs import Inputs
 from speechbrain_networks import NETWORKS, load_weights
 
 from subtools.speaker.model import SpeakerModel
+from subtools.training.hardware import has_bf16
 
 FRAMES, DIM, CHUNKS_AN_HOUR = 200, 80, 1800
 # The network, its name here, the batch, and the hours that SpeechBrain in fp32 gets through in about 45 s.
 KINDS = [("xvector", "x-vector", 64, 1), ("ecapa", "ECAPA-TDNN 512", 64, 0.4), ("resnet", "ResNet34", 32, 0.125)]
 PEERS = [("SpeechBrain", "fp32", 3), ("SpeechBrain, bf16", "bf16", 1.5)]
-LIMIT = 0.03  # SpeechBrain's pooling divides by n - 1, and a ResNet34 leaves it 25 frames.
+LIMIT = 0.08  # For a ResNet34, bf16 alone costs up to 4%, and SpeechBrain's variance over 25 - 1 frames 2%.
 
 
 def contests(inputs: Inputs) -> Iterator[Contest]:
@@ -62,16 +66,15 @@ def _contest(work: str, network: str, size: Size, data: Path, steps: int, batch:
     program = f"python {shlex.quote(f'{ROOT}/benchmarks/speechbrain_training.py')} {network} {data}"
     flags = f"--steps={steps} --batch={batch} --frames={FRAMES} --dim={DIM}"
     chunks = torch.from_numpy(np.concatenate(feats)[: 8 * FRAMES]).view(-1, FRAMES, DIM)
+    peers = []
+    for name, precision, target in PEERS:
+        line = f"{TORCH_SETTINGS * (precision == 'bf16')} {program} {precision} --precision={precision} {flags}"
+        peers.append(Peer(name, line, target, lambda: _apart(network, chunks)))
     return Contest(
         work,
         size,
         f"CUDA_VISIBLE_DEVICES= subtools train train.yaml {data} exp",
-        [
-            Peer(
-                name, f"{program} {precision} --precision={precision} {flags}", target, lambda: _apart(network, chunks)
-            )
-            for name, precision, target in PEERS
-        ],
+        peers,
         reset="rm -rf exp fp32 bf16",
         seconds=None,  # No training is of one file.
         laps=Laps("steps after the first", seconds_after_the_first_step) if size.hours else None,
@@ -80,10 +83,13 @@ def _contest(work: str, network: str, size: Size, data: Path, steps: int, batch:
 
 @torch.no_grad()
 def _apart(network: str, chunks: torch.Tensor) -> Difference:
-    """Both networks in training mode, with the weights that ours has learnt."""
+    """One forward pass with our weights: ours as it trains, theirs in fp32. tests/nn/test_fused.py has gradients."""
     model, theirs = SpeakerModel.read(Path("exp/model")), NETWORKS[network](DIM)
+    torch.set_num_threads(1)  # As in the contest, since it decides which kernels run.
     ours, weights = model.untrained_network(), model.weights([])
     ours.load_state_dict({name: torch.tensor(weights[f"network.{name}"]) for name in ours.state_dict()})
     load_weights(theirs, model.path)
     expected = theirs(chunks)[:, 0]
-    return Difference(float((ours(chunks) - expected).norm() / expected.norm()), LIMIT, "relative RMS of embeddings")
+    with torch.autocast("cpu", enabled=has_bf16(chunks.device)):
+        found = ours(chunks)
+    return Difference(float((found - expected).norm() / expected.norm()), LIMIT, "relative RMS of embeddings")

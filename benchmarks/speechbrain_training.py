@@ -58,6 +58,8 @@ modules = {
     "network": NETWORKS[options.network](options.dim),
     "classifier": Classifier(EMBEDDING_DIMS[options.network], out_neurons=len(chunks.labels)),
 }
+if options.precision == "bf16":
+    modules["network"].to(memory_format=torch.channels_last)
 brain = Speakers(
     modules,
     partial(torch.optim.AdamW, fused=True),
