@@ -25,8 +25,8 @@ from subtools.speaker.model import SpeakerModel
 from subtools.training.hardware import has_bf16
 
 FRAMES, DIM, CHUNKS_AN_HOUR = 200, 80, 1800
-# The network, its name here, the batch, and the hours that SpeechBrain in fp32 gets through in about 45 s.
-KINDS = [("xvector", "x-vector", 64, 1), ("ecapa", "ECAPA-TDNN 512", 64, 0.4), ("resnet", "ResNet34", 32, 0.125)]
+# The network, its name here, the batch, and the hours that SpeechBrain in fp32 gets through in about two minutes.
+KINDS = [("xvector", "x-vector", 64, 3), ("ecapa", "ECAPA-TDNN 512", 64, 1), ("resnet", "ResNet34", 32, 0.25)]
 PEERS = [("SpeechBrain", "fp32", 3), ("SpeechBrain, bf16", "bf16", 1.5)]
 LIMIT = 0.08  # For a ResNet34, bf16 alone costs up to 4%, and SpeechBrain's variance over 25 - 1 frames 2%.
 
