@@ -201,6 +201,9 @@ def _open_with_libsndfile(file: IO[bytes]) -> "soundfile.SoundFile":
     is_sphere = header.startswith(b"NIST_1A")
     if is_sphere and b"shorten" in header:
         raise UserError("shorten-coded SPHERE; put `sph2pipe -f wav FILE |` in wav.scp")
+    last_page = _last_ogg_page(file, size) if header.startswith(b"OggS") else None
+    if last_page and last_page[14:18] != header[14:18]:  # The streams' serial numbers. libsndfile would read only one.
+        raise UserError("an Ogg file of several streams, as when files are joined; convert it to WAV with ffmpeg")
     file.seek(0)
     try:
         sound = soundfile.SoundFile(os.dup(file.fileno()))
@@ -212,18 +215,19 @@ def _open_with_libsndfile(file: IO[bytes]) -> "soundfile.SoundFile":
     if (
         (promised and int(promised[1]) > sound.frames)
         or (overstated and int(overstated[1]) > int(overstated[2]))
-        or (header.startswith(b"OggS") and not _ogg_ends(file, size))
+        or last_page == b""
     ):
         sound.close()
         raise UserError(f"truncated: the audio goes on past the file's {size} bytes")
     return sound
 
 
-def _ogg_ends(file: IO[bytes], size: int) -> bool:
-    """Whether the last page is whole, and marked as the end of its stream (RFC 3533)."""
+def _last_ogg_page(file: IO[bytes], size: int) -> bytes:
+    """Empty unless it is whole, and marked as the end of its stream (RFC 3533)."""
     tail = os.pread(file.fileno(), 1 << 17, max(size - (1 << 17), 0))
     page = tail[tail.rfind(b"OggS\0") :]
-    return len(page) > 27 and bool(page[5] & 4) and len(page) >= 27 + page[26] + sum(page[27 : 27 + page[26]])
+    is_whole = len(page) > 27 and len(page) >= 27 + page[26] + sum(page[27 : 27 + page[26]])
+    return page if is_whole and page[5] & 4 else b""
 
 
 def write_wav(path: Path, samples: np.ndarray, rate: int) -> None:

@@ -165,3 +165,37 @@ def test_what_phones_and_browsers_record_goes_through_ffmpeg(monkeypatch, suffix
     monkeypatch.setenv("PATH", "")
     with pytest.raises(UserError, match="needs ffmpeg; install it"):
         read(file)
+
+
+def encoded(*options):
+    if not shutil.which("ffmpeg"):
+        unavailable("needs ffmpeg")
+    source = saved(samples=np.append(SAMPLES, np.zeros(RATE, SAMPLES.dtype)) / 32768)
+    subprocess.run(["ffmpeg", "-y", "-loglevel", "error", "-i", source, *options, "encoded"], check=True)
+    return Path("encoded").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("options", "copies"),
+    [
+        ("-f mp3 -write_xing 0 -q:a 4", 1),
+        ("-f mp3 -write_xing 0", 1),
+        ("-f mp3", 2),
+        ("-f adts -write_id3v2 1", 1),
+    ],
+)
+def test_streams_that_do_not_state_their_length_are_read_to_the_end(options, copies):
+    Path("audio").write_bytes(encoded(*options.split()) * copies)
+    assert 0 <= len(read("audio")) / RATE - 4 * copies < 0.3
+
+
+def test_an_mp3_that_states_its_length_needs_no_ffmpeg(monkeypatch):
+    Path("a.mp3").write_bytes(encoded("-f", "mp3") + b"TAG".ljust(128))
+    monkeypatch.setenv("PATH", "")
+    assert len(read("a.mp3")) == 4 * RATE
+
+
+def test_joined_ogg_files_do_not_pass_for_their_first_part():
+    Path("audio").write_bytes(encoded("-f", "ogg") + encoded("-f", "ogg"))
+    with pytest.raises(UserError, match="several streams"):
+        read("audio")
