@@ -7,9 +7,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
 
+from subtools.data.backups import save_files
 from subtools.data.tables import Table, format_table, group, parse_table, ungroup
 from subtools.errors import UserError, some_of
-from subtools.files import read_text, write_texts
+from subtools.files import read_text
 
 Keyed = Literal["utterance", "speaker", "recording"]
 
@@ -87,7 +88,8 @@ class DataDir:
         return {name: format_table(sorted(table.items())) for name, table in tables.items()}
 
     def write(self, path: Path) -> None:
-        write_texts({path / name: text for name, text in self.contents().items()})
+        """Tables that it replaces go to `.backup`."""
+        save_files(path, self.contents())
 
     def require(self, name: str) -> None:
         if name not in self.tables:

@@ -46,7 +46,7 @@ def fix(path: Path, utt_extra_files: Sequence[str] = (), spk_extra_files: Sequen
     data = DataDir.read(path, [*TABLES, *utt_extra_files, *spk_extra_files], allow_repeats=True)
     data = DataDir(path, data.tables, spk_extra_files)
     complete, dropped = _complete(data)
-    save_files(path, complete.contents())
+    complete.write(path)
     write_table(path / ".backup/dropped", dropped)
     logger.info(f"{path}: kept {len(complete.utterances)} of {len(complete.utterances) + len(dropped)} utterances")
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from subtools.data import ffmpeg
 from subtools.data.audio import is_command, split_offset
-from subtools.data.backups import retire, save_files
+from subtools.data.backups import retire
 from subtools.data.directory import AUDIO_TABLES, DataDir
 from subtools.errors import UserError, some_of
 
@@ -93,4 +93,4 @@ def write_sets(sets: Mapping[str, DataDir], out: Path) -> None:
         # Stored features are checked against their audio. Those that stood in for audio cannot be.
         given = [] if "wav.scp" in data and (out / name / "wav.scp").exists() else ["feats.scp", "vad.scp"]
         retire(out / name, [table for table in (*AUDIO_TABLES, *given) if table not in data])
-        save_files(out / name, data.contents())
+        data.write(out / name)

@@ -29,6 +29,8 @@ def noting_source(data: Path, out: Path) -> Iterator[None]:
 
 def check_source(out: Path) -> None:
     """Audio that is out of reach gets the benefit of the doubt."""
+    if not out.is_dir():
+        raise UserError(f"{out}: no such folder")
     if not (out / FILE).exists():
         return
     source = Source.parse(read_json(out / FILE), out / FILE)

@@ -235,3 +235,16 @@ def test_validate_notices_mixed_features(data):
     subtools("feats", "mfcc", data)
     write(data / "feats.scp", table(data / "feats.scp") | {"s0-0": fbank["s0-0"]})
     assert "different options" in refused("data", "validate", data)
+
+
+def test_writing_a_directory_again_keeps_the_users_edits():
+    prepared = DataDir(Path("corpus"), {"wav.scp": {"u": "u.wav"}, "text": {"u": "as published"}})
+    prepared.write(Path("made"))
+    write("made/text", {"u": "as corrected"})
+    prepared.write(Path("made"))
+    assert table("made/text") == {"u": "as published"}
+    assert table("made/.backup/text") == {"u": "as corrected"}
+
+
+def test_a_misspelt_folder_of_results_is_not_unchanged():
+    assert "typo: no such folder" in refused("data", "unchanged", "typo")

@@ -9,9 +9,10 @@ import tarfile
 from pathlib import Path
 
 from subtools.asr.lang import read_texts
+from subtools.data.backups import save_files
 from subtools.data.directory import DataDir
 from subtools.errors import UserError, exit_on_error
-from subtools.files import locked, read_text, remove_partials, staged, write_text
+from subtools.files import locked, read_text, remove_partials, staged
 
 TUNING_UTTERANCES = 500  # The network's outputs for all of dev would take 30 GB.
 
@@ -48,7 +49,7 @@ def main(corpus: Path, out: Path) -> None:
         (data := DataDir(corpus, tables)).write(out / part)
         if part == "dev":
             data.subset(data.utterances[:: max(1, len(files) // TUNING_UTTERANCES)]).write(out / "tune")
-    write_text(out / "local/lexicon.txt", lexicon)
+    save_files(out / "local", {"lexicon.txt": lexicon})
 
 
 if __name__ == "__main__":

@@ -7,10 +7,11 @@ The lexicon and the language model go to DATA/local.
 import sys
 from pathlib import Path
 
+from subtools.data.backups import save_files
 from subtools.data.directory import DataDir
 from subtools.data.tables import numbered_lines
 from subtools.errors import UserError, exit_on_error
-from subtools.files import read_text, write_text
+from subtools.files import read_text
 
 
 def read(corpus: Path, part: str) -> DataDir:
@@ -34,8 +35,8 @@ def read(corpus: Path, part: str) -> DataDir:
 def main(corpus: Path, out: Path) -> None:
     train, test = read(corpus, "train"), read(corpus, "test")
     held_out = {utt for speaker in list(train.spk2utt)[2::5] for utt in train.spk2utt[speaker]}
-    write_text(out / "local/lexicon.txt", read_text(corpus / "etc/an4.dic"))
-    write_text(out / "local/lm.arpa", read_text(corpus / "etc/an4.lm"))
+    sources = {"lexicon.txt": "an4.dic", "lm.arpa": "an4.lm"}
+    save_files(out / "local", {name: read_text(corpus / "etc" / source) for name, source in sources.items()})
     test.write(out / "test")
     train.write(out / "train")
     train.subset(held_out).write(out / "dev")

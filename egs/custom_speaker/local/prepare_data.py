@@ -8,7 +8,7 @@ import itertools
 import sys
 from pathlib import Path
 
-from subtools.data.backups import save_files
+from subtools.data.backups import back_up, save_files
 from subtools.data.directory import AUDIO_TABLES, DataDir
 from subtools.data.folders import from_folder, read_portable, read_sets, write_sets
 from subtools.data.tables import group
@@ -86,6 +86,7 @@ def main(corpus: Path, out: Path) -> None:
         if name in own_trials:
             save_files(out / name, {"trials": read_text(own_trials[name])})
         else:
+            back_up(out / name, "trials")
             write_trials(sets[name], out / name / "trials", [], TRIALS)
 
 

@@ -10,8 +10,9 @@ import numpy as np
 from synthesiser import LEXICON, RATE, Voice
 
 from subtools.data.audio import write_wav
+from subtools.data.backups import save_files
 from subtools.data.directory import DataDir
-from subtools.data.tables import write_table
+from subtools.data.tables import format_table
 from subtools.errors import exit_on_error
 from subtools.files import staged
 
@@ -40,4 +41,4 @@ if __name__ == "__main__":
     with exit_on_error():
         for name, speakers in SPEAKERS.items():
             prepare(speakers, corpus, data / name)
-        write_table(data / "local/lexicon.txt", LEXICON)
+        save_files(data / "local", {"lexicon.txt": format_table(sorted(LEXICON.items()))})
