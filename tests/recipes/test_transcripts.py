@@ -30,6 +30,11 @@ def plain(text, lexicon=()):
         ("हिंदी में-है।", (), "हिंदी में-है"),
         ("Mr. Smith, 'em!", {"MR", "SMITH"}, "MR SMITH em"),
         ("Essen essen a. th- Da.", {"Essen", "essen", "a.", "th-", "da"}, "Essen essen a. th- da"),
+        ("Mr. A. (U.S.), get \u2019em.", {"MR.", "A", "A.", "U.S.", "GET", "'EM", "EM"}, "MR. A. U.S. GET 'EM"),
+        ("Come In.", {"come", "in", "in."}, "come in"),
+        ("\u0130ki Irmak, iki \u0131rmak", (), "iki \u0131rmak iki \u0131rmak"),
+        ("I think it is in \u0130zmir, I insist", (), "i think it is in izmir i insist"),
+        ("O\u2018zbek \u2018tili\u2019", (), "o'zbek tili"),
     ],
 )
 def test_spelling(text, lexicon, expected):
