@@ -37,6 +37,15 @@ class Errors(NamedTuple):
         return f"{self.rate:.2f} [ {self.total} / {self.length}, {kinds} ] 95% interval {bounds}"
 
 
+def check_case(references: Mapping[str, str], hypotheses: Mapping[str, str]) -> None:
+    """Tables in different cases would score about 100%, whatever was heard."""
+    said, heard = ({word for text in table.values() for word in text.split()} for table in (references, hypotheses))
+    folded = {word.lower() for word in said}
+    recased = sorted(word for word in heard - said if word.lower() in folded)
+    if len(recased) > max(2, 10 * len(said & heard)):
+        raise UserError(f"the references have these words in another case: {some_of(recased)}; give both the same")
+
+
 def count_errors(references: Mapping[str, str], hypotheses: Mapping[str, str], characters: bool = False) -> Errors:
     """The interval is the limit of Bisani and Ney's bootstrap over utterances, as that of a ratio of two sums."""
     rows = []

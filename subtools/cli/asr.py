@@ -129,6 +129,7 @@ def wer(
 
     references, hypotheses = read_texts(ref), read_texts(hyp)
     with located(f"{hyp} against {ref}"):
+        scoring.check_case(references, hypotheses)
         words, letters = (scoring.count_errors(references, hypotheses, spelt) for spelt in (False, True))
         aligned = "".join(scoring.alignments(references, hypotheses, characters)) if alignments else ""
     if extra := [utt for utt in hypotheses if utt not in references]:

@@ -58,3 +58,11 @@ def test_refusals(reference, flags, message):
     write("hyp", {"a": "x"})
     assert message in refused("asr", "wer", "ref", "hyp", "--results", "results.json", *flags.split())
     assert Path("hyp").read_text() == "a x\n" and not Path("results.json").exists()
+
+
+def test_tables_in_different_cases_are_refused():
+    write("ref", {"u": "ONE TWO THREE FOUR"})
+    write("hyp", {"u": "one two three five"})
+    assert "in another case: one" in refused("asr", "wer", "ref", "hyp")
+    write("hyp", {"u": "One Two Three FOUR"})
+    assert subtools("asr", "wer", "ref", "hyp").startswith("%WER 75.00")
