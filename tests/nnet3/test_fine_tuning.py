@@ -45,8 +45,9 @@ def test_kaldis_recogniser_learns_our_outputs_from_a_few_utterances(imported, an
     shutil.copytree(an4_data / "dev", "train")
     Path("tune.yaml").write_text(CONFIG.format(model=imported))
     subtools("asr", "lang", "data/lang", "--lexicon", an4_data / "local/lexicon.txt")
-    hidden = [outputs(network.hidden, (40, 30)) for network in (network_at_the_start(), network_of(imported))]
-    assert relative_rms(*hidden) < 1e-4
+    ours, kaldis = network_at_the_start(), network_of(imported)
+    ours.output = kaldis.output = torch.nn.Identity()  # Only that layer is new.
+    assert relative_rms(outputs(ours, (40, 30)), outputs(kaldis, (40, 30))) < 1e-4
 
     subtools("train", "tune.yaml", "train", "exp")
     subtools("asr", "graph", "exp/model", "data/lang", an4_data / "local/lm.arpa")
