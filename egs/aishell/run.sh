@@ -14,16 +14,12 @@ if stage 0 "Data directories"; then
     [[ -n $corpus ]] || utils/download.sh "$url/$part.tgz" "corpus/$part"
   done
   python3 local/prepare_data.py "${corpus:-corpus}" data
-  for set in train dev test; do
-    subtools data validate --skip-feats "data/$set"
-  done
+  subtools data validate --skip-feats data/{train,dev,test}
 fi
 
 if stage 1 "Features"; then
-  for set in train dev test; do
-    needs 0 "data/$set/wav.scp"
-    subtools feats from-config "${prepare_flags[@]}" "$config" "data/$set"
-  done
+  needs 0 data/{train,dev,test}/wav.scp
+  subtools feats from-config "${prepare_flags[@]}" "$config" data/{train,dev,test}
 fi
 
 if stage 2 "Lexicon, language model, i-vectors and supervision"; then

@@ -22,21 +22,17 @@ if [[ $train_set != train || $own_phones != 20 ]]; then
   set+=("lang=$lang")
 fi
 begin 5 "$@"
-sets=("$train_set" ${dev_set:+"$dev_set"} "$test_set")
+sets=("data/$train_set" ${dev_set:+"data/$dev_set"} "data/$test_set")
 
 if stage 0 "Data directories"; then
   [[ -n $corpus ]] || utils/download.sh "$url" corpus
   python3 local/prepare_data.py "${corpus:-corpus}" data
-  for set in "${sets[@]}"; do
-    subtools data validate --skip-feats "data/$set"
-  done
+  subtools data validate --skip-feats "${sets[@]}"
 fi
 
 if stage 1 "Features"; then
-  for set in "${sets[@]}"; do
-    needs 0 "data/$set/wav.scp"
-    subtools feats from-config "${prepare_flags[@]}" "$config" "data/$set"
-  done
+  needs 0 "${sets[@]/%//wav.scp}"
+  subtools feats from-config "${prepare_flags[@]}" "$config" "${sets[@]}"
 fi
 
 if stage 2 "Lexicon, i-vectors and supervision"; then

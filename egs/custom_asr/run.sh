@@ -27,16 +27,12 @@ unit=()
 if stage 0 "Data directories"; then
   [[ -n $corpus ]] || die "give --corpus, a folder of audio and transcripts; see $PWD/README.md"
   python3 local/prepare_data.py "$corpus" data "$verbatim" ${lexicon:+"$lexicon"}
-  for set in train dev test; do
-    subtools data validate --skip-feats "data/$set"
-  done
+  subtools data validate --skip-feats data/{train,dev,test}
 fi
 
 if stage 1 "Features"; then
-  for set in train dev test; do
-    needs 0 "data/$set/wav.scp"
-    subtools feats from-config "${prepare_flags[@]}" "$config" "data/$set"
-  done
+  needs 0 data/{train,dev,test}/wav.scp
+  subtools feats from-config "${prepare_flags[@]}" "$config" data/{train,dev,test}
 fi
 
 if stage 2 "Lexicon, language model, i-vectors and supervision"; then

@@ -11,9 +11,7 @@ begin 5 "$@"
 if stage 0 "Data directories and trials"; then
   [[ -n $corpus ]] || die "give --corpus, with a folder of audio for each speaker; see $PWD/README.md"
   python3 local/prepare_data.py "$corpus" data
-  for set in train dev test; do
-    subtools data validate --skip-feats "data/$set"
-  done
+  subtools data validate --skip-feats data/{train,dev,test}
 fi
 
 # The held-out sets are read only once, so their features are not stored.

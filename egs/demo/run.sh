@@ -18,18 +18,16 @@ recognition() { config=${tdnnf[0]:-} exp=${tdnnf[1]:-}; [[ -n $config ]]; }
 
 if stage 0 "Synthesise voices"; then
   python3 local/prepare_data.py "${corpus:-corpus}" data
-  for set in train dev test; do
-    subtools data validate --skip-feats "data/$set"
-    [[ $set == train ]] || subtools data trials "data/$set" "data/$set/trials"
+  subtools data validate --skip-feats data/{train,dev,test}
+  for set in dev test; do
+    subtools data trials "data/$set" "data/$set/trials"
   done
 fi
 
 if stage 1 "Features and VAD"; then
   speaker || recognition # The two configs name the same features.
-  for set in train dev test; do
-    needs 0 "data/$set/wav.scp"
-    subtools feats from-config "${prepare_flags[@]}" "$config" "data/$set"
-  done
+  needs 0 data/{train,dev,test}/wav.scp
+  subtools feats from-config "${prepare_flags[@]}" "$config" data/{train,dev,test}
 fi
 
 if stage 2 "Training examples"; then

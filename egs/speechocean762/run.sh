@@ -16,8 +16,7 @@ backend_set=${train_set}_equalised  # So that the back end learns how one voice 
 if stage 0 "Data directories and trials"; then
   [[ -n $corpus ]] || utils/download.sh "$url" corpus
   python3 local/prepare_data.py "${corpus:-corpus}" data
-  subtools data validate --skip-feats "data/$train_set"
-  subtools data validate --skip-feats "data/$test_set"
+  subtools data validate --skip-feats data/{"$train_set","$test_set"}
   subtools data trials --same spk2gender --same spk2age_group "data/$test_set" "data/$test_set/trials"
   for set in "$train_set" "$test_set"; do
     python3 local/equalise.py "data/$set" "data/${set}_equalised"
@@ -25,10 +24,8 @@ if stage 0 "Data directories and trials"; then
 fi
 
 if stage 1 "Features and VAD"; then
-  for set in "$train_set" "$test_set"; do
-    needs 0 "data/$set/wav.scp"
-    subtools feats from-config "${prepare_flags[@]}" "$config" "data/$set"
-  done
+  needs 0 data/{"$train_set","$test_set"}/wav.scp
+  subtools feats from-config "${prepare_flags[@]}" "$config" data/{"$train_set","$test_set"}
 fi
 
 if stage 2 "Training and validation examples"; then

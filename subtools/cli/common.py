@@ -18,6 +18,7 @@ def _model_folder(path: Path) -> Path:
 
 Kind = TypeVar("Kind", bound="Options")
 Data = Annotated[Path, Argument(help="A data directory.")]
+DataDirs = Annotated[list[Path], Argument(metavar="DATA...", help="Data directories.")]
 ModelDir = Annotated[Path, Argument(help="A model directory, or the experiment that made it.", callback=_model_folder)]
 Config = Annotated[Path, Argument(help="An experiment's YAML file.")]
 Overrides = Annotated[list[str] | None, Option("--set", metavar="KEY.SUB=VALUE", help="Override a key of the config.")]

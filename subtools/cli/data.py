@@ -6,7 +6,7 @@ from typing import Annotated, cast
 
 from typer import Argument, BadParameter, Option
 
-from subtools.cli.common import Data, command_group
+from subtools.cli.common import Data, DataDirs, command_group
 from subtools.data import edit, folders
 from subtools.data.directory import TABLES, DataDir
 from subtools.data.sources import check_source
@@ -23,7 +23,7 @@ Names = Annotated[str, Option(help="More tables to treat alike, with spaces betw
 
 @app.command()
 def validate(
-    data: Data,
+    directories: DataDirs,
     no_feats: Annotated[bool, Option("--no-feats", help="Do not require feats.scp.")] = False,
     no_text: Annotated[bool, Option("--no-text", help="Neither require nor check text.")] = False,
     no_wav: Annotated[bool, Option("--no-wav", help="Neither require nor open the audio.")] = False,
@@ -43,16 +43,18 @@ def validate(
         "text": kaldi and not no_text,
     }
     ignored = {"feats.scp", "vad.scp", "cmvn.scp", "utt2num_frames", "utt2dur"} if skip_feats else set()
-    checked = DataDir.read(data, [name for name in TABLES if name not in ignored and not (no_text and name == "text")])
-    check_tables(checked, [name for name, is_required in required.items() if is_required], non_print)
-    if kaldi:
-        warn_of_order(checked, by_speaker=not no_spk_sort)
-    if no_wav:
-        checked = checked.without("wav.scp")
-    if not tables_only:
-        check_contents(checked)
-        check_origins(checked)
-    logger.info(f"{data}: valid, with {len(checked.utterances)} utterances of {len(checked.spk2utt)} speakers")
+    names = [name for name in TABLES if name not in ignored and not (no_text and name == "text")]
+    for data in directories:
+        checked = DataDir.read(data, names)
+        check_tables(checked, [name for name, is_required in required.items() if is_required], non_print)
+        if kaldi:
+            warn_of_order(checked, by_speaker=not no_spk_sort)
+        if no_wav:
+            checked = checked.without("wav.scp")
+        if not tables_only:
+            check_contents(checked)
+            check_origins(checked)
+        logger.info(f"{data}: valid, with {len(checked.utterances)} utterances of {len(checked.spk2utt)} speakers")
 
 
 @app.command()

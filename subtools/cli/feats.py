@@ -7,7 +7,18 @@ from typing import Annotated
 from typer import Argument, BadParameter, Option
 
 from subtools.cli import feats_filters
-from subtools.cli.common import KALDI_FLAGS, Cmd, Config, Data, Kind, Nj, Overrides, command_group, split_flags
+from subtools.cli.common import (
+    KALDI_FLAGS,
+    Cmd,
+    Config,
+    Data,
+    DataDirs,
+    Kind,
+    Nj,
+    Overrides,
+    command_group,
+    split_flags,
+)
 from subtools.cli.feats_filters import Conf
 from subtools.data.directory import DataDir
 from subtools.features.cmvn_step import StatsSettings, make_cmvn_stats
@@ -72,16 +83,19 @@ def vad(arguments: StepArguments, config: Conf = None, nj: Nj = 1, cmd: Cmd = LO
 
 
 @app.command()
-def from_config(config: Config, data: Data, overrides: Overrides = None, nj: Nj = 1, cmd: Cmd = LOCAL) -> None:
+def from_config(
+    config: Config, directories: DataDirs, overrides: Overrides = None, nj: Nj = 1, cmd: Cmd = LOCAL
+) -> None:
     """Compute the features and the VAD that an experiment's config names."""
     from subtools.cli.tasks import read_config
 
     settings = read_config(config, overrides)
-    DataDir.read(data, [])  # Or the lock would make a misspelt folder.
-    with locked(data / "data/.lock"):  # Another experiment's features must not come between the two steps.
-        make_features(data, FeatureSettings(features=settings.frontend.features), Jobs(nj, cmd))
-        if settings.task == "speaker" and settings.frontend.vad and not has_foreign_vad(data):
-            make_vad(data, settings.frontend.vad, Jobs(nj, cmd))
+    for data in directories:
+        DataDir.read(data, [])  # Or the lock would make a misspelt folder.
+        with locked(data / "data/.lock"):  # Another experiment's features must not come between the two steps.
+            make_features(data, FeatureSettings(features=settings.frontend.features), Jobs(nj, cmd))
+            if settings.task == "speaker" and settings.frontend.vad and not has_foreign_vad(data):
+                make_vad(data, settings.frontend.vad, Jobs(nj, cmd))
 
 
 @app.command()
