@@ -4,8 +4,8 @@ Writes DATA/train, DATA/dev and DATA/test, a part of dev as DATA/tune, and DATA/
 As published, the audio is an archive for each speaker. Any such archives are unpacked into DATA/local/wav.
 """
 
+import subprocess
 import sys
-import tarfile
 from pathlib import Path
 
 from subtools.asr.lang import read_texts
@@ -19,11 +19,11 @@ TUNING_UTTERANCES = 500  # The network's outputs for all of dev would take 30 GB
 
 def unpack(archive: Path, folder: Path) -> Path:
     if not folder.is_dir():
-        try:
-            with staged(folder) as partial, tarfile.open(archive) as packed:
-                packed.extractall(partial, filter="data")
-        except (tarfile.TarError, EOFError):
-            sys.exit(f"{archive}: the archive is truncated or damaged")
+        with staged(folder) as partial, archive.open("rb") as packed:
+            partial.mkdir()
+            # Before Python 3.11.4, tarfile cannot be kept from writing outside the folder.
+            if subprocess.run(["tar", "--extract", "--gzip", "--no-same-owner"], stdin=packed, cwd=partial).returncode:
+                raise UserError(f"{archive}: the archive is truncated or damaged")
     return folder
 
 
