@@ -46,8 +46,7 @@ def with_defaults(values: dict[str, Any]) -> dict[str, Any]:
 def start_weights(path: Path, fresh: Weights, outputs: Biphones) -> Weights:
     """The network's weights. Its last layer stays `fresh`, but for the phones that the model has too."""
     model = start_model(path)
-    stored = model.weights(f"network.{name}" for name in fresh)
-    weights = {name: stored[f"network.{name}"] for name in fresh}
+    weights = model.network_weights(fresh)
     sources = _sources(model.path, outputs)
     for name in (f"{LAST}weight", f"{LAST}bias"):
         known, weights[name] = weights[name], fresh[name].copy()

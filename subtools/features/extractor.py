@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from subtools.data.conversion import NO_SAMPLES
 from subtools.data.rows import blocks, gather
 from subtools.features import filters
 from subtools.features.options import FeatureOptions, MfccOptions
@@ -11,7 +12,6 @@ from subtools.features.spectrum import make_plan, mel_energies, transform
 from subtools.features.stored import Features
 
 EPSILON = np.finfo(np.float32).eps
-NO_SAMPLES = np.zeros(0, np.float32)
 
 
 class FeatureExtractor:

@@ -2,7 +2,7 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Self, TypeVar
@@ -85,6 +85,11 @@ class Model(ABC, Generic[TaskDescription]):
             return {name: stored[name] for name in needed} | stored
         except (safetensors.SafetensorError, KeyError) as error:
             raise UserError(f"{self.path / WEIGHTS}: truncated, damaged or another network's ({error})") from None
+
+    def network_weights(self, names: Collection[str]) -> dict[str, np.ndarray]:
+        """These of the network's, under the names that it has for them."""
+        stored = self.weights(f"network.{name}" for name in names)
+        return {name: stored[f"network.{name}"] for name in names}
 
     def facts(self) -> dict[str, Any]:
         """What the model is and what it expects, as JSON values."""

@@ -23,10 +23,9 @@ class TorchEngine:
     def __init__(self, model: Model, device: torch.device, bf16: bool) -> None:
         self._device, self._bf16 = device, bf16
         self._network = model.untrained_network()
-        names = list(self._network.state_dict())
-        stored = model.weights(f"network.{name}" for name in names)
+        weights = model.network_weights(self._network.state_dict())
         try:
-            self._network.load_state_dict({name: torch.tensor(stored[f"network.{name}"]) for name in names})
+            self._network.load_state_dict({name: torch.tensor(value) for name, value in weights.items()})
         except RuntimeError as error:
             raise UserError(f"{model.path / WEIGHTS}: the weights of another network ({error})") from None
         self._network.to(device).eval()
